@@ -1,0 +1,1 @@
+"""Finding, assembling and converting checkpoints."""

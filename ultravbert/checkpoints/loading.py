@@ -1,0 +1,54 @@
+"""From a name on the command line to a model that is ready to run."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ultravbert.hardware import fastest_dtype
+from ultravbert.modeling_ultravbert import UltraVBertPreTrainedModel
+from ultravbert.processing_ultravbert import UltraVBertProcessor
+
+from .folders import UnreachableModelError, fetch, read_config, reading_weights, weight_files
+from .starter import STARTER, starter_checkpoint
+
+
+def find_checkpoint(name: str | Path) -> Path:
+    """The local folder of a Hub name, a folder or ``starter``."""
+    try:
+        folder = starter_checkpoint() if name == STARTER else fetch(name)
+    except UnreachableModelError as error:
+        others = "a checkpoint's folder, or another Hub name" + ("" if name == STARTER else f", or `{STARTER}`")
+        raise UnreachableModelError(f"{error} Give {others}.") from error
+    if (found := read_config(folder).get("model_type")) != "ultravbert":
+        raise ValueError(f"{name} is not an UltraVBERT checkpoint: its model type is {found}.")
+    weight_files(folder)
+    return folder
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if name == "auto":
+        return accelerator or torch.device("cpu")
+    kind, _, index = name.partition(":")
+    usable = accelerator is not None and kind == accelerator.type and (not index or index.isdigit())
+    if name != "cpu" and not (usable and int(index or 0) < torch.accelerator.device_count()):
+        raise ValueError(f"There is no device {name!r} here; use {f'{accelerator} or ' if accelerator else ''}cpu.")
+    return torch.device(name)
+
+
+def load_model[Model: UltraVBertPreTrainedModel](
+    model_class: type[Model], folder: Path, device: str = "auto", precision: str = "auto"
+) -> Model:
+    """Load for inference, refusing a checkpoint without the class's head. ``auto`` is the fastest exact type."""
+    target = choose_device(device)
+    options: dict[str, Any] = {"dtype": fastest_dtype(target) if precision == "auto" else precision}
+    with reading_weights(folder):
+        model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
+    if report["missing_keys"]:
+        raise ValueError(f"{folder} has no head for this task: {min(report['missing_keys'])} is missing.")
+    return model.to(target)
+
+
+def load_processor(folder: Path, longest_edge: int | None = None) -> UltraVBertProcessor:
+    return UltraVBertProcessor.from_pretrained(folder, **{} if longest_edge is None else {"size": longest_edge})
