@@ -1,0 +1,1 @@
+"""Encoding pages at scale."""
