@@ -1,0 +1,60 @@
+"""The starter, against SmolVLM's real weights."""
+
+import pytest
+import torch
+import transformers
+
+import ultravbert
+from tests.support import models
+from tests.support.models import assert_close
+from tests.support.processes import EXAMPLE
+from ultravbert.checkpoints.starter import PARENT, PARENT_REVISION
+
+pytestmark = pytest.mark.network
+
+
+@pytest.fixture(scope="module")
+def starter():
+    folder = ultravbert.starter_checkpoint()
+    model = ultravbert.UltraVBertForMaskedLM.from_pretrained(folder, dtype=torch.float32)
+    [page] = ultravbert.load_pages(EXAMPLE)
+    processor = ultravbert.UltraVBertProcessor.from_pretrained(folder)
+    return model, processor(images=page.crop((0, 100, 1800, 900)), size=1024, return_tensors="pt")
+
+
+@pytest.fixture(scope="module")
+def parent():
+    return transformers.AutoModelForImageTextToText.from_pretrained(PARENT, revision=PARENT_REVISION, dtype="float32")
+
+
+@torch.no_grad()
+def test_image_features_are_the_parents(starter, parent):
+    model, inputs = starter
+    features = model.get_image_features(inputs["pixel_values"])
+    patches = parent.model.vision_model(models.for_built_in(inputs)["pixel_values"][0]).last_hidden_state
+    assert_close(features.last_hidden_state, patches)
+    tokens = parent.model.connector(patches).flatten(0, 1)
+    assert_close(features.pooler_output[0], 5.90625 * tokens / tokens.square().mean(-1, keepdim=True).sqrt())
+
+
+@torch.no_grad()
+def test_under_a_causal_mask_the_text_stack_and_head_are_the_parents(starter, parent):
+    tokenizer = ultravbert.UltraVBertProcessor.from_pretrained(ultravbert.starter_checkpoint()).tokenizer
+    ids = tokenizer(models.PROSE, return_tensors="pt")["input_ids"]
+    original = transformers.PreTrainedTokenizerFast.from_pretrained(PARENT, revision=PARENT_REVISION)
+    assert ids[0].tolist() == [1, *original(models.PROSE)["input_ids"]]
+    causal = torch.ones(1, 1, ids.shape[1], ids.shape[1], dtype=torch.bool).tril()
+    assert_close(starter[0](ids, attention_mask=causal).logits, parent(ids).logits, 0.01)
+
+
+@torch.no_grad()
+def test_the_port_agrees_on_real_weights(starter):
+    model, inputs = starter
+    folder = ultravbert.starter_checkpoint()
+    exact = models.built_in(folder, dtype=torch.float32)(**models.for_built_in(inputs))[0]
+    assert_close(model.model(**inputs)[0], exact)
+    theirs = models.built_in(folder)(**models.for_built_in(inputs))[0]
+    ours = ultravbert.UltraVBertModel.from_pretrained(folder)(**inputs)[0]
+    assert ours.dtype == theirs.dtype == torch.bfloat16
+    assert (ours - exact).norm() <= 1.1 * (theirs - exact).norm()
+    assert ultravbert.UltraVBertForMaskedLM.from_pretrained(folder, dtype="float16")(**inputs).logits.isfinite().all()

@@ -1,0 +1,51 @@
+import os
+import tempfile
+
+# Set before transformers is imported, to keep the tests' copies of the remote code out of the user's cache.
+_modules = tempfile.TemporaryDirectory()
+os.environ["HF_MODULES_CACHE"] = _modules.name
+
+import pytest  # noqa: E402
+import torch  # noqa: E402
+from hypothesis import HealthCheck, settings  # noqa: E402
+
+from tests.support import models  # noqa: E402
+from tests.support.hub import serve_hub  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def processor():
+    return models.tiny_processor()
+
+
+@pytest.fixture
+def batch(processor):
+    """Ragged in every way: one page, none, two; every row far longer than the window, and one of a few tokens."""
+    return processor(
+        text=[f"<image>{models.PROSE}", models.PROSE * 5, "a<image>b <|mask|><image>", "Total"],
+        images=[[models.page()], [], [models.page(200, 50, seed=1), models.page(20, 20, seed=2)], None],
+        return_tensors="pt",
+    )
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """A tiny masked-LM repo that we saved. Tests only read it."""
+    folder = tmp_path_factory.mktemp("tiny")
+    models.tiny_model("ForMaskedLM").save_pretrained(folder)
+    models.tiny_processor().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def hub():
+    with serve_hub() as server:
+        yield server
