@@ -72,6 +72,15 @@ def test_packed_rows_do_not_see_each_other(processor):
         assert_close(packed, expected, 1e-5)
 
 
+@torch.no_grad()
+def test_a_batch_too_large_for_one_group_of_tokens():
+    model, lengths = tiny_model(), torch.tensor([900, 900, 3, 1700, 40, 40])
+    ids = torch.randint(384, (6, 1700))
+    states = model(ids, torch.arange(1700) < lengths[:, None])[0]
+    for row, length in enumerate(lengths):
+        assert_close(states[row, :length], model(ids[row : row + 1, :length], output_attentions=True)[0][0])
+
+
 def test_image_features_can_be_reused(batch):
     model = tiny_model("ForMaskedLM")
     rows = model.get_image_features(batch["pixel_values"], tile_counts=batch["tile_counts"]).pooler_output
@@ -132,6 +141,7 @@ def test_gradient_checkpointing_recomputes_and_changes_nothing(reentrant, batch)
     for layer in (checkpointed.model.text_model.layers[0], checkpointed.model.vision_model.encoder.layers[0]):
         layer.self_attn.register_forward_pre_hook(lambda *_: calls.append(1))
     for model in (plain, checkpointed):
+        model.model.tile_chunk_size = 64
         model(**batch, labels=batch["input_ids"]).loss.backward()
     assert len(calls) == 4
     for expected, actual in zip(plain.parameters(), checkpointed.parameters(), strict=True):

@@ -17,7 +17,7 @@ from transformers.utils import can_return_tuple, torch_compilable_check
 from .configuration_ultravbert import UltraVBertConfig
 from .connector import Connector
 from .heads import IGNORED, MaskedLMHead, class_loss, pool, sequence_loss
-from .kernel_choice import choose_kernels
+from .kernel_choice import choose_kernels, is_being_traced
 from .plain_kernels import Kernels, RecordingKernels
 from .pretrained import UltraVBertPreTrainedModel
 from .text_encoder import TextEncoder
@@ -33,6 +33,9 @@ class UltraVBertModel(UltraVBertPreTrainedModel):
 
     tile_chunk_size: int | None = None
     """How many tiles pass through the tower at once. ``None`` suits the device."""
+    precision: str | None = None
+    """``"int8"`` if that was asked of ``from_pretrained``."""
+    _tower_is_compiled = False
 
     def __init__(self, config: UltraVBertConfig) -> None:
         super().__init__(config)
@@ -84,8 +87,9 @@ class UltraVBertModel(UltraVBertPreTrainedModel):
         if attention_mask is not None and attention_mask.ndim != 4 and attention_mask.shape != shape:
             raise ValueError(f"attention_mask is {tuple(attention_mask.shape)}, but the tokens are {shape}.")
         # Planned before the tower starts, so that reading a mask back from a GPU waits for nothing.
-        needs_dense = output_attentions or torch.compiler.is_compiling() or torch.jit.is_tracing()
-        needs_dense = needs_dense or (attention_mask is not None and attention_mask.ndim == 4)
+        needs_dense = (
+            output_attentions or is_being_traced() or (attention_mask is not None and attention_mask.ndim == 4)
+        )
         layout = (DenseLayout if needs_dense else PackedLayout)(shape, attention_mask, position_ids, embeddings.device)
 
         kernels = choose_kernels(self.dtype, embeddings.device, record_attention=output_attentions)
@@ -127,7 +131,7 @@ class UltraVBertModel(UltraVBertPreTrainedModel):
         if not batch.tiles:
             raise ValueError("pixel_values holds only padding.")
         device = self._tower_device(pixel_values)
-        kernels = choose_kernels(self.dtype, device, record_attention=output_attentions)
+        kernels = self._tower_kernels(device, output_attentions)
         layers: list[Tensor] | None = [] if output_hidden_states else None
         size = len(batch.tiles) if output_hidden_states or output_attentions else self._chunk_size(device)
         patches = [self.vision_model(chunk, kernels, layers) for chunk in batch.chunks(size, device)]
@@ -138,6 +142,14 @@ class UltraVBertModel(UltraVBertPreTrainedModel):
             hidden_states=None if layers is None else tuple(layer.to(self.dtype) for layer in layers),
             attentions=tuple(kernels.attentions) if isinstance(kernels, RecordingKernels) else None,
         )
+
+    def compile_tower(self, **options: Any) -> "UltraVBertModel":
+        """``torch.compile`` the tower, whose shapes never change. It is meant for long runs on a GPU."""
+        # Layer by layer: the layers share their compiled code, and only the number of tiles varies.
+        for layer in self.vision_model.encoder.layers:
+            layer.compile(**options)
+        self._tower_is_compiled = True
+        return self
 
     def _embed_text(self, input_ids: Tensor | None, inputs_embeds: Tensor | None) -> tuple[Tensor, Tensor]:
         """The word embeddings, and a (batch, length) mask of the ``<image>`` tokens."""
@@ -169,7 +181,7 @@ class UltraVBertModel(UltraVBertPreTrainedModel):
         batch, repeats = self._select_tiles(is_image, pixel_values, tile_counts, device)
         if not batch.tiles:
             return torch.empty(0)
-        kernels = choose_kernels(self.dtype, device)
+        kernels = self._tower_kernels(device)
         chunks = batch.chunks(self._chunk_size(device), device)
         tokens = torch.cat([self._encode_tiles(chunk, kernels) for chunk in chunks])
         return tokens if repeats is None else tokens[repeats]
@@ -196,12 +208,25 @@ class UltraVBertModel(UltraVBertPreTrainedModel):
         one_token = self._encode_tiles(torch.zeros(1, 3, side, side, device=device), choose_kernels(self.dtype, device))
         return embeddings + 0 * one_token.to(embeddings)
 
+    def _tower_kernels(self, device: torch.device, record_attention: bool = False) -> Kernels:
+        int8 = self.precision == "int8" and not self._trains_tower()
+        return choose_kernels(
+            self.dtype,
+            device,
+            record_attention=record_attention,
+            compiled=self._tower_is_compiled,
+            int8_tower=self.vision_model if int8 else None,
+        )
+
+    def _trains_tower(self) -> bool:
+        return torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.vision_model.parameters())
+
     def _tower_device(self, given: Tensor) -> torch.device:
         return _device_of(self.vision_model.embeddings, given)
 
     def _chunk_size(self, device: torch.device) -> int:
-        # One tile's activations stay in a CPU's cache; a GPU, or a backward pass, does better with many.
-        return self.tile_chunk_size or (1 if device.type == "cpu" and not torch.is_grad_enabled() else 64)
+        # One tile's activations stay in a CPU's cache; a GPU needs many to be busy.
+        return self.tile_chunk_size or (1 if device.type == "cpu" else 64)
 
 
 def _device_of(module: nn.Module, given: Tensor) -> torch.device:

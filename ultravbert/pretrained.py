@@ -12,9 +12,11 @@ from transformers import initialization as init
 
 from .configuration_ultravbert import UltraVBertConfig
 from .connector import IMAGE_TOKEN_GAIN
+from .kernel_choice import check_int8
 from .model_card import add_model_card
 from .pooling_head import NAME_IN_MEMORY, PREFIX, StoredPoolingHead
 from .remote_code import SavesRemoteCode
+from .weight_cache import forget
 
 # Other spellings on disk, as patterns, and our own. We save the released layout.
 _KEY_MAPPING = {
@@ -50,10 +52,27 @@ class UltraVBertPreTrainedModel(SavesRemoteCode, PreTrainedModel):
             super()._init_weights(module)
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        """Load any UltraVBERT checkpoint onto this code, whatever code its repo carries."""
+    def from_pretrained(
+        cls, pretrained_model_name_or_path: Any, *args: Any, precision: str | None = None, **kwargs: Any
+    ) -> Any:
+        """Load any UltraVBERT checkpoint onto this code, whatever code its repo carries.
+
+        ``precision="int8"`` runs the tower's linear layers in 8 bits at inference. The weights stay as they are.
+        """
+        if precision not in (None, "int8"):
+            raise ValueError(f"precision is 'int8' or None, not {precision!r}; choose a float type with dtype.")
         kwargs["key_mapping"] = _KEY_MAPPING | (kwargs.get("key_mapping") or {})
-        return super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        model = loaded[0] if kwargs.get("output_loading_info") else loaded
+        if precision == "int8":
+            check_int8(model.device)
+            model.base_model.precision = precision
+        return loaded
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        # After a move to a GPU, nothing else would ever free the copies made for the CPU.
+        forget(self)
+        return super()._apply(*args, **kwargs)
 
     def _adjust_missing_and_unexpected_keys(self, loading_info: Any) -> None:
         """Turn the loader's warning about the encoder's weights into an error."""

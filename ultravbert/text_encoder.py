@@ -9,7 +9,10 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from .configuration_ultravbert import LOCAL, UltraVBertTextConfig
 from .norms import RMSNorm
 from .plain_kernels import Kernels, activate
-from .token_layout import Attend, TokenLayout
+from .token_layout import Attend, TokenGroup, TokenLayout
+
+# On a CPU, this many tokens multiply at full speed and their activations stay in cache.
+_CPU_GROUP_TOKENS = 1536
 
 
 class Rotation(NamedTuple):
@@ -85,21 +88,28 @@ class TextEncoder(nn.Module):
         self, embeddings: Tensor, layout: TokenLayout, kernels: Kernels, hidden_states: list[Tensor] | None = None
     ) -> Tensor:
         """(batch, length, width) in and out. ``hidden_states``, if given, collects every layer's input."""
+        stream = layout.pack(embeddings).to(kernels.dtype)
+        groups = layout.groups(_CPU_GROUP_TOKENS if stream.is_cpu and hidden_states is None else None)
+        inputs: list[Tensor] | None = None if hidden_states is None else []
+        parts = stream.split([len(group.positions) for group in groups])
+        states = torch.cat([self._encode(x, group, kernels, inputs) for x, group in zip(parts, groups, strict=True)])
+        if hidden_states is not None:
+            hidden_states += [layout.unpack(x.to(kernels.weight_dtype)) for x in inputs or []]
+        return layout.unpack(states)
+
+    def _encode(self, x: Tensor, group: TokenGroup, kernels: Kernels, inputs: list[Tensor] | None) -> Tensor:
         config = self.config
         assert config.layer_types and config.rope_parameters and config.head_dim
         dropout = config.attention_dropout if self.training else 0.0
         shared = {
             kind: (
-                Rotation.at(
-                    layout.positions, config.head_dim, config.rope_parameters[kind]["rope_theta"], kernels.dtype
-                ),
-                layout.attention(kernels, config.sliding_window if kind == LOCAL else None, dropout),
+                Rotation.at(group.positions, config.head_dim, config.rope_parameters[kind]["rope_theta"], x.dtype),
+                group.attention(kernels, config.sliding_window if kind == LOCAL else None, dropout),
             )
             for kind in dict.fromkeys(config.layer_types)
         }
-        x = layout.pack(embeddings).to(kernels.dtype)
         for layer, kind in zip(self.layers, config.layer_types, strict=True):
-            if hidden_states is not None:
-                hidden_states.append(layout.unpack(x.to(kernels.weight_dtype)))
+            if inputs is not None:
+                inputs.append(x)
             x = layer(x, *shared[kind], kernels)
-        return layout.unpack(self.norm(x).to(kernels.weight_dtype))
+        return self.norm(x).to(kernels.weight_dtype)

@@ -1,6 +1,6 @@
 """How a padded batch becomes one stream of tokens, and which of them attend to each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate, groupby
 from typing import Protocol
 
@@ -14,18 +14,25 @@ Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 """Attention over the stream: q, k and v of (tokens, heads, head_dim) in, q's shape out."""
 
 
-class TokenLayout(Protocol):
+class TokenGroup(Protocol):
+    """Whole sequences, next to each other in the stream, that pass through the layers together."""
+
     positions: Tensor
     """(tokens,) for RoPE."""
 
+    def attention(self, kernels: Kernels, window: int | None, dropout: float) -> Attend:
+        """The attention of layers that see ``window`` tokens each way, or their whole sequence."""
+
+
+class TokenLayout(Protocol):
     def pack(self, padded: Tensor) -> Tensor:
         """(batch, length, width) to (tokens, width)."""
 
     def unpack(self, stream: Tensor) -> Tensor:
         """(tokens, width) to (batch, length, width), with zeros at padding."""
 
-    def attention(self, kernels: Kernels, window: int | None, dropout: float) -> Attend:
-        """The attention of layers that see ``window`` tokens each way, or their whole sequence."""
+    def groups(self, max_tokens: int | None) -> Sequence[TokenGroup]:
+        """The stream in order, cut between sequences into groups of about ``max_tokens`` at most."""
 
 
 def _sequence_starts(attention_mask: Tensor | None, position_ids: Tensor | None, shape: tuple[int, int]) -> Tensor:
@@ -48,19 +55,15 @@ class PackedLayout:
         self.device = device
         attended = torch.ones(shape, dtype=torch.bool) if attention_mask is None else attention_mask.cpu().bool()
         rows, columns = attended.nonzero(as_tuple=True)
-        self.kept = None if len(rows) == batch * length else self._to_device(rows * length + columns)
+        self.kept = None if len(rows) == batch * length else (rows * length + columns).to(device, non_blocking=True)
 
         starts = _sequence_starts(attention_mask, position_ids, shape).cpu()[rows, columns]
         starts |= rows.diff(prepend=torch.tensor([-1])) != 0
-        self.sequences = starts.cumsum(0) - 1
-        self.lengths: list[int] = self.sequences.bincount().tolist()
+        sequences = starts.cumsum(0) - 1
+        self.lengths: list[int] = sequences.bincount().tolist()
         # Counted from each sequence's first token, so the side of the padding makes no difference at all.
-        self.offsets = columns - columns[starts][self.sequences]
-        positions = self.offsets if position_ids is None else position_ids.cpu().expand(shape)[rows, columns]
-        self.positions = self._to_device(positions)
-
-    def _to_device(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, non_blocking=True)
+        self.offsets = columns - columns[starts][sequences]
+        self.positions = self.offsets if position_ids is None else position_ids.cpu().expand(shape)[rows, columns]
 
     def pack(self, padded: Tensor) -> Tensor:
         stream = padded.flatten(0, 1)
@@ -71,6 +74,29 @@ class PackedLayout:
             padded = stream.new_zeros(self.shape[0] * self.shape[1], stream.shape[1])
             stream = padded.index_copy_(0, self.kept.to(stream.device), stream)
         return stream.unflatten(0, self.shape)
+
+    def groups(self, max_tokens: int | None) -> Sequence[TokenGroup]:
+        if not self.lengths:
+            raise ValueError("attention_mask hides every token.")
+        lengths: list[list[int]] = []
+        sizes: list[int] = []
+        for length in self.lengths:
+            if not sizes or (max_tokens is not None and sizes[-1] + length > max_tokens):
+                lengths.append([])
+                sizes.append(0)
+            lengths[-1].append(length)
+            sizes[-1] += length
+        parts = zip(lengths, self.offsets.split(sizes), self.positions.split(sizes), strict=True)
+        return [_Sequences(*part, self.device) for part in parts]
+
+
+class _Sequences:
+    def __init__(self, lengths: list[int], offsets: Tensor, positions: Tensor, device: torch.device) -> None:
+        self.lengths, self.offsets, self.device = lengths, offsets, device
+        self.positions = self._to_device(positions)
+
+    def _to_device(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, non_blocking=True)
 
     def attention(self, kernels: Kernels, window: int | None, dropout: float) -> Attend:
         if window is not None and int(self.offsets.max()) <= window:
@@ -107,8 +133,8 @@ class PackedLayout:
 
     def _banded(self, kernels: Kernels, window: int, dropout: float) -> Attend:
         # Sequences are laid further apart than the window, so distance alone keeps them separate.
-        coordinates = self._to_device(self.offsets + self.sequences * (self.shape[1] + window))
-        mask = band_mask(coordinates, window)
+        gaps = (self.offsets == 0).cumsum(0) * (int(self.offsets.max()) + window + 1)
+        mask = band_mask(self._to_device(self.offsets + gaps), window)
         return lambda q, k, v: band_attention(kernels, q, k, v, mask.to(q.device), window, dropout)
 
 
@@ -141,6 +167,9 @@ class DenseLayout:
     def unpack(self, stream: Tensor) -> Tensor:
         padded = stream.unflatten(0, self.shape)
         return padded if self.attended is None else padded.where(self.attended[..., None].to(padded.device), 0)
+
+    def groups(self, max_tokens: int | None) -> Sequence[TokenGroup]:
+        return [self]
 
     def attention(self, kernels: Kernels, window: int | None, dropout: float) -> Attend:
         mask = self.visible

@@ -73,6 +73,7 @@ class VisionLayers(nn.Module):
 class VisionEncoder(nn.Module):
     def __init__(self, config: UltraVBertVisionConfig) -> None:
         super().__init__()
+        self.tile_side = config.image_size
         self.embeddings = PatchEmbeddings(config)
         self.encoder = VisionLayers(config)
         self.post_layernorm = LayerNorm(config.hidden_size, config.layer_norm_eps)

@@ -9,6 +9,7 @@ from tests.support import models
 from tests.support.models import assert_close
 from tests.support.processes import EXAMPLE
 from ultravbert.checkpoints.starter import PARENT, PARENT_REVISION
+from ultravbert.onednn import has_int8
 
 pytestmark = pytest.mark.network
 
@@ -58,3 +59,12 @@ def test_the_port_agrees_on_real_weights(starter):
     assert ours.dtype == theirs.dtype == torch.bfloat16
     assert (ours - exact).norm() <= 1.1 * (theirs - exact).norm()
     assert ultravbert.UltraVBertForMaskedLM.from_pretrained(folder, dtype="float16")(**inputs).logits.isfinite().all()
+
+
+@pytest.mark.skipif(not has_int8(), reason="int8 is for x86 CPUs")
+@torch.no_grad()
+def test_int8_meets_its_bound_on_the_real_tower(starter):
+    exact, inputs = starter
+    quantized = ultravbert.UltraVBertModel.from_pretrained(ultravbert.starter_checkpoint(), precision="int8")
+    tokens = [model.get_image_features(inputs["pixel_values"]).pooler_output[0].float() for model in (exact, quantized)]
+    assert 0.998 <= torch.cosine_similarity(*tokens).mean() < 0.9999

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ultravbert.hardware import fastest_dtype
+from ultravbert.kernel_choice import check_int8
 from ultravbert.modeling_ultravbert import UltraVBertPreTrainedModel
 from ultravbert.processing_ultravbert import UltraVBertProcessor
 
@@ -42,7 +43,10 @@ def load_model[Model: UltraVBertPreTrainedModel](
 ) -> Model:
     """Load for inference, refusing a checkpoint without the class's head. ``auto`` is the fastest exact type."""
     target = choose_device(device)
-    options: dict[str, Any] = {"dtype": fastest_dtype(target) if precision == "auto" else precision}
+    options: dict[str, Any] = {"dtype": fastest_dtype(target) if precision in ("auto", "int8") else precision}
+    if precision == "int8":
+        check_int8(target)
+        options["precision"] = precision
     with reading_weights(folder):
         model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
     if report["missing_keys"]:

@@ -20,6 +20,7 @@ def embed(
     password: Password = None,
     device: Device = "auto",
     precision: Precision = "auto",
+    compile_tower: Annotated[bool, typer.Option("--compile", help="Compile the tower, for long GPU runs.")] = False,
 ) -> None:
     """Write one (tokens, width) tensor for each page, named FILE:PAGE."""
     if output.suffix.lower() != ".safetensors":
@@ -28,5 +29,7 @@ def embed(
     folder = find_checkpoint(model)
     processor = load_processor(folder, longest_edge)
     encoder = load_model(UltraVBertModel, folder, device, precision)
+    if compile_tower:
+        encoder.compile_tower()
     embed_pages(encoder, processor, chosen, output, metadata={"model": model}, password=password)
     typer.echo(f"Wrote {len(chosen)} page{'s' * (len(chosen) != 1)} to {output}")
