@@ -1,13 +1,14 @@
 """New checkpoints from pretrained parents."""
 
 import dataclasses
+import json
 import math
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from tokenizers import AddedToken
+from tokenizers import AddedToken, Tokenizer
 from tokenizers.processors import TemplateProcessing
 from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerFast
@@ -23,6 +24,7 @@ from ultravbert.tiling import AROUND_IMAGE, END_OF_UTTERANCE, GLOBAL_VIEW, IMAGE
 from .folders import fetch, new_folder, read_config, read_tensors
 
 ADDED_TOKENS = [GLOBAL_VIEW, *TILE_TAGS, END_OF_UTTERANCE, AROUND_IMAGE, IMAGE]
+MASK = "<|mask|>"
 _VOCABULARY_MULTIPLE = 128
 # The median RMS of SmolVLM-256M's image tokens, which it feeds to its text stack without a norm.
 _SMOLVLM_TOKEN_RMS = 5.9
@@ -87,40 +89,46 @@ def assemble_from_encoders(
         tensors[_CONNECTOR_NORM] = IMAGE_TOKEN_GAIN * word_embeddings.square().mean().sqrt() * torch.ones(width)
 
         about = f"`{text}` and `{vision}`, joined by a new connector. It cannot read pages until it is trained."
-        _save(config, tensors, tokenizer, draft, about)
+        save_checkpoint(config, tensors, tokenizer, draft, about)
 
 
 def assemble_from_smolvlm(parent: str | Path, out: Path, revision: str | None = None) -> None:
-    """Recast a SmolVLM, whose parts match ours one to one. It was trained causally, and has no mask token."""
+    """Recast a SmolVLM, whose parts match ours one to one. It was trained causally, and its mask token is new."""
+    about = (
+        f"`{parent}` recast as an UltraVBERT checkpoint, with no further training. It is not the released "
+        "UltraVBERT. It embeds pages, but cannot fill masks until it is trained."
+    )
     with new_folder(out) as draft:
-        folder = _parent(parent, "idefics3", "smolvlm", revision=revision)
-        smolvlm = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        text, width = smolvlm.text_config, smolvlm.text_config.hidden_size
-        config = UltraVBertConfig(
-            text_config=_fields(text.to_dict(), UltraVBertTextConfig)
-            | {
-                "layer_types": [GLOBAL] * text.num_hidden_layers,
-                "rope_parameters": {GLOBAL: text.rope_parameters},
-                "prediction_head_size": width,
-            },
-            vision_config=_fields(smolvlm.vision_config.to_dict(), UltraVBertVisionConfig) | {"vision_use_head": False},
-            image_token_id=smolvlm.image_token_id,
-            pixel_shuffle_factor=smolvlm.scale_factor,
-        )
-        tensors = _renamed(
-            read_tensors(folder),
-            {"model.connector.modality_projection.proj.weight": _PROJECTION, "lm_head.": "head.decoder.", "": ""},
-        )
-        tensors[_CONNECTOR_NORM] = torch.full((width,), _SMOLVLM_TOKEN_RMS)
-        tensors["head.linear1.weight"] = _LINEAR_RANGE * torch.eye(width)
-        tensors["head.linear2.weight"] = torch.eye(width)
-        tensors[_DECODER] = tensors[_DECODER] * (4 / _LINEAR_RANGE)
+        save_checkpoint(*recast_smolvlm(parent, revision), draft, about)
 
-        about = (
-            f"`{parent}` recast as an UltraVBERT checkpoint, with no further training. It is not the released "
-            "UltraVBERT. It embeds pages, but has no mask token to fill."
-        )
-        _save(config, tensors, _tokenizer_with_bos(folder), draft, about)
+
+def recast_smolvlm(parent: str | Path, revision: str | None) -> tuple[UltraVBertConfig, dict[str, Tensor], Any]:
+    """Its config, tensors and tokenizer, in our terms."""
+    folder = _parent(parent, "idefics3", "smolvlm", revision=revision)
+    smolvlm = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    text, width = smolvlm.text_config, smolvlm.text_config.hidden_size
+    config = UltraVBertConfig(
+        text_config=_fields(text.to_dict(), UltraVBertTextConfig)
+        | {
+            "layer_types": [GLOBAL] * text.num_hidden_layers,
+            "rope_parameters": {GLOBAL: text.rope_parameters},
+            "prediction_head_size": width,
+        },
+        vision_config=_fields(smolvlm.vision_config.to_dict(), UltraVBertVisionConfig) | {"vision_use_head": False},
+        image_token_id=smolvlm.image_token_id,
+        pixel_shuffle_factor=smolvlm.scale_factor,
+    )
+    tensors = _renamed(
+        read_tensors(folder),
+        {"model.connector.modality_projection.proj.weight": _PROJECTION, "lm_head.": "head.decoder.", "": ""},
+    )
+    tensors[_CONNECTOR_NORM] = torch.full((width,), _SMOLVLM_TOKEN_RMS)
+    tensors["head.linear1.weight"] = _LINEAR_RANGE * torch.eye(width)
+    tensors["head.linear2.weight"] = torch.eye(width)
+    tensors[_DECODER] = tensors[_DECODER] * (4 / _LINEAR_RANGE)
+    tokenizer = _recast_tokenizer(folder)
+    tensors[_EMBEDDINGS][tokenizer.mask_token_id] = tensors[_EMBEDDINGS].float().mean(0)
+    return config, tensors, tokenizer
 
 
 def _parent(name: str | Path, *model_types: str, revision: str | None = None) -> Path:
@@ -154,23 +162,35 @@ def _resampled(positions: Tensor, side: int) -> Tensor:
     return F.interpolate(grid[None], (side, side), mode="bicubic")[0].flatten(1).T
 
 
-def _tokenizer_with_bos(folder: Path) -> PreTrainedTokenizerFast:
-    """SmolVLM writes its BOS in the chat template. Ours comes from the tokenizer, so that every row has one."""
+def _recast_tokenizer(folder: Path) -> PreTrainedTokenizerFast:
+    """SmolVLM's, with a spare token as the mask, and with the BOS that SmolVLM leaves to its chat template."""
     original = PreTrainedTokenizerFast.from_pretrained(folder)
-    backend, bos = original.backend_tokenizer, original.bos_token
+    fields, bos = json.loads(original.backend_tokenizer.to_str()), original.bos_token
+    spare = next((token for token in fields["added_tokens"] if "reserved" in token["content"]), None)
+    if spare is None:
+        raise ValueError(f"{folder}: the tokenizer has no reserved token to use as {MASK}.")
+    spare |= {"content": MASK, "lstrip": True, "special": True}
+    backend = Tokenizer.from_str(json.dumps(fields))
     backend.post_processor = TemplateProcessing(f"{bos} $A", f"{bos} $A {bos} $B", [(bos, original.bos_token_id)])
     return PreTrainedTokenizerFast(
         tokenizer_object=backend,
         model_max_length=original.model_max_length,
         model_input_names=["input_ids", "attention_mask"],
-        **original.special_tokens_map,
+        **original.special_tokens_map | {"mask_token": AddedToken(MASK, lstrip=True, special=True)},
     )
 
 
-def _save(config: UltraVBertConfig, tensors: dict[str, Tensor], tokenizer: Any, folder: Path, about: str) -> None:
+def save_checkpoint(
+    config: UltraVBertConfig,
+    tensors: dict[str, Tensor],
+    tokenizer: Any,
+    folder: Path,
+    about: str,
+    longest_edge: int | None = None,
+) -> None:
     model = UltraVBertForMaskedLM.from_pretrained(None, config=config, state_dict=tensors, dtype=torch.bfloat16)
     (folder / "README.md").write_text(model_card(model, folder.name, about), encoding="utf-8")
     model.save_pretrained(folder)
     side = config.vision_config.image_size
-    image_processor = UltraVBertImageProcessor(size=MAX_GRID_SIDE * side, max_image_size=side)
+    image_processor = UltraVBertImageProcessor(size=longest_edge or MAX_GRID_SIDE * side, max_image_size=side)
     UltraVBertProcessor(image_processor, tokenizer, config.tokens_per_tile).save_pretrained(folder)

@@ -77,11 +77,15 @@ def read_tensors(folder: Path) -> dict[str, Tensor]:
         return {name: tensor for file in weight_files(folder) for name, tensor in load_file(file).items()}
 
 
+def check_new(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise FileExistsError(f"{path} already exists; give a new or empty folder.")
+
+
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A place to write, which becomes ``path`` once the block has succeeded. Nothing is ever overwritten."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise FileExistsError(f"{path} already exists; give a new or empty folder.")
+    check_new(path)
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}-") as scratch:

@@ -13,6 +13,7 @@ from ultravbert.tiling import Tiling
 
 from .pdf import PdfDocument, RenderSize
 from .raster import RasterDocument
+from .text_layer import clean_text
 
 type Document = PdfDocument | RasterDocument
 """Its methods count pages from 0. Everything that a user sees counts them from 1."""
@@ -73,6 +74,11 @@ class Page:
         # Opened for each page: PDFium keeps every image and font that it has read until the file is closed.
         with closing(open_document(self.path, password)) as document:
             return document.render(self.number - 1, fit_to(tiling))
+
+    def text(self, password: str | None = None) -> str:
+        """The text layer on one line, which is empty for a scan."""
+        with closing(open_document(self.path, password)) as document:
+            return clean_text(document.text(self.number - 1))
 
 
 def list_pages(files: Iterable[Path], pages: str | int | None = None, password: str | None = None) -> list[Page]:

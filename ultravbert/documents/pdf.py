@@ -13,7 +13,7 @@ from PIL import Image
 from ultravbert.tiling import Size
 
 # PDFium must never run in two threads at once, not even on different files.
-_PDFIUM = threading.RLock()
+PDFIUM_LOCK = threading.RLock()
 _FLAGS = pdfium_c.FPDF_ANNOT | pdfium_c.FPDF_REVERSE_BYTE_ORDER
 
 type RenderSize = Callable[[Size], Size]
@@ -34,7 +34,7 @@ class PdfDocument:
         return self._count
 
     def close(self) -> None:
-        with _PDFIUM:
+        with PDFIUM_LOCK:
             self._pdf.close()
 
     def check(self, index: int) -> None:
@@ -62,7 +62,7 @@ class PdfDocument:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        with _PDFIUM:
+        with PDFIUM_LOCK:
             try:
                 yield
             except pdfium.PdfiumError as error:

@@ -4,14 +4,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
 from ultravbert.documents.pages import Page
 from ultravbert.modeling_ultravbert import UltraVBertModel
 from ultravbert.processing_ultravbert import UltraVBertProcessor
 
 from .page_stream import encode_pages
+from .progress import progress_bar
 from .tensor_file import write_tensors
 
 
@@ -28,7 +26,7 @@ def embed_pages(
     names = [f"{printable(page.path)}:{page.number}" for page in pages]
     tiling = processor.image_processor.tiling()
     settings = {"format": "pt", "longest_edge": str(tiling.longest_edge), "max_image_tiles": str(tiling.max_tiles)}
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as progress:
+    with progress_bar() as progress:
         states = progress.track(
             encode_pages(model, processor, pages, password=password), len(pages), description="Pages"
         )

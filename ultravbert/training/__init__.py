@@ -1,0 +1,1 @@
+"""The model card's training recipe, and the fine-tuning of retrievers."""

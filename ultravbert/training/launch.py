@@ -1,0 +1,29 @@
+"""The processes and the precision of a run, and the arguments that both trainers share."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ultravbert.hardware import fastest_dtype
+from ultravbert.retrieval.processes import processes
+
+
+def training_dtype(precision: str) -> torch.dtype:
+    return fastest_dtype(processes().device) if precision == "auto" else getattr(torch, precision)
+
+
+def trainer_arguments(folder: Path, dtype: torch.dtype, seed: int) -> dict[str, Any]:
+    return {
+        "output_dir": str(folder),
+        "use_cpu": processes().device.type == "cpu",
+        "bf16": dtype == torch.bfloat16,
+        "seed": seed,
+        "report_to": [],
+        "disable_tqdm": True,
+        "remove_unused_columns": False,
+        "ddp_find_unused_parameters": False,
+        "ddp_broadcast_buffers": False,
+        # A NaN must show in the log, and not be replaced by the average so far.
+        "logging_nan_inf_filter": False,
+    }
