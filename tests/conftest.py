@@ -1,16 +1,20 @@
 import os
+import sys
 import tempfile
 
 # Set before transformers is imported, to keep the tests' copies of the remote code out of the user's cache.
 _modules = tempfile.TemporaryDirectory()
 os.environ["HF_MODULES_CACHE"] = _modules.name
+os.environ["HF_DATASETS_CACHE"] = f"{_modules.name}/datasets"
 
 import pytest  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
+import ultravbert  # noqa: E402
 from tests.support import models  # noqa: E402
 from tests.support.hub import serve_hub  # noqa: E402
+from ultravbert.cli import main  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -49,3 +53,39 @@ def checkpoint(tmp_path_factory):
 def hub():
     with serve_hub() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """What the ``tiny`` recipe makes: a model that reads four words from a tile."""
+    return ultravbert.train("tiny", tmp_path_factory.mktemp("runs") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def retrievers(checkpoint, tmp_path_factory):
+    """A tiny repo of each kind, with random heads. Tests only read them."""
+    folders = {kind: tmp_path_factory.mktemp(kind) for kind in ("col", "bi")}
+    for kind, folder in folders.items():
+        retriever = ultravbert.Retriever.from_pretrained(checkpoint, kind=kind, precision="float32")
+        models.randomize(retriever.pipeline[1])
+        retriever.save_pretrained(folder)
+    return folders
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Run ``ultravbert ...`` in this process, from a scratch folder. Returns its output, or raises ``SystemExit``."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TRANSFORMERS_VERBOSITY", "error")
+    monkeypatch.setenv("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ultravbert", *map(str, arguments)])
+        try:
+            main()
+        except SystemExit as stop:
+            if stop.code:
+                raise
+        return capsys.readouterr().out
+
+    return run

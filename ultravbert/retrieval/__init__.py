@@ -1,1 +1,1 @@
-"""Encoding pages at scale."""
+"""Encoding queries and pages, scoring them, and measuring the result."""

@@ -14,10 +14,7 @@ def masked_prompt(processor: UltraVBertProcessor, text: str) -> str:
     """The prompt for ``text`` on a page. Its masks are masks, and the rest of it is plain text."""
     mask = processor.tokenizer.mask_token
     if mask is None:
-        raise ValueError(
-            "This model has no mask token: like `starter`, it is good for embed only. "
-            "To fill masks, use a trained model such as athrael-soju/UltraVBERT."
-        )
+        raise ValueError("This model has no mask token.")
     if mask not in text:
         raise ValueError(f"The text has no {mask} to fill.")
     # The model card's examples begin with <image>, and get pasted.
