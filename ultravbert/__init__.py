@@ -14,8 +14,15 @@ lazy from .modeling_ultravbert import (
     UltraVBertPreTrainedModel,
 )
 lazy from .processing_ultravbert import UltraVBertProcessor
+lazy from .retrieval.retriever import Retriever
+lazy from .search.index import Index
+lazy from .training.finetuning import finetune
+lazy from .training.recipe_files import load_recipe
+lazy from .training.stages import train
 
 __all__ = [
+    "Index",
+    "Retriever",
     "UltraVBertCollator",
     "UltraVBertConfig",
     "UltraVBertForMaskedLM",
@@ -27,6 +34,9 @@ __all__ = [
     "UltraVBertProcessor",
     "UltraVBertTextConfig",
     "UltraVBertVisionConfig",
+    "finetune",
     "load_pages",
+    "load_recipe",
     "starter_checkpoint",
+    "train",
 ]

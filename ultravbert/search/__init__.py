@@ -1,0 +1,1 @@
+"""The index of pages, and the web page that searches it."""
