@@ -9,7 +9,7 @@ from typing import Annotated
 import torch
 import transformers
 import typer
-from benchmarks import memory, pages, text
+from benchmarks import indexes, memory, pages, recipes, retrievers, text
 from benchmarks.measure import Row
 from benchmarks.runtimes import runtimes
 from benchmarks.subjects import Subjects, write_checkpoint
@@ -24,6 +24,11 @@ PARTS: dict[str, Callable[[Subjects], Iterator[Row | str]]] = {
     "text": text.text,
     "training": memory.training,
     "memory": memory.memory,
+    "recipes": recipes.recipes,
+    "documents": retrievers.documents,
+    "finetuning": retrievers.finetuning,
+    "scoring": retrievers.scoring,
+    "indexing": indexes.indexing,
     "accuracy": pages.accuracy,
 }
 QUICK = ["processor", "snippet", "encoding", "accuracy"]

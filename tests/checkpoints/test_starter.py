@@ -6,9 +6,11 @@ import transformers
 
 import ultravbert
 from tests.support import models
+from tests.support.documents import write_pdf
 from tests.support.models import assert_close
 from tests.support.processes import EXAMPLE
-from ultravbert.checkpoints.starter import PARENT, PARENT_REVISION
+from ultravbert.checkpoints.assemble import recast_smolvlm
+from ultravbert.checkpoints.starter import ADAPTERS, PARENT, PARENT_REVISION
 from ultravbert.onednn import has_int8
 
 pytestmark = pytest.mark.network
@@ -39,13 +41,14 @@ def test_image_features_are_the_parents(starter, parent):
 
 
 @torch.no_grad()
-def test_under_a_causal_mask_the_text_stack_and_head_are_the_parents(starter, parent):
-    tokenizer = ultravbert.UltraVBertProcessor.from_pretrained(ultravbert.starter_checkpoint()).tokenizer
+def test_untrained_and_under_a_causal_mask_the_text_stack_and_head_are_the_parents(parent):
+    config, tensors, tokenizer = recast_smolvlm(PARENT, PARENT_REVISION)
+    model = ultravbert.UltraVBertForMaskedLM.from_pretrained(None, config=config, state_dict=tensors, dtype="float32")
     ids = tokenizer(models.PROSE, return_tensors="pt")["input_ids"]
     original = transformers.PreTrainedTokenizerFast.from_pretrained(PARENT, revision=PARENT_REVISION)
     assert ids[0].tolist() == [1, *original(models.PROSE)["input_ids"]]
     causal = torch.ones(1, 1, ids.shape[1], ids.shape[1], dtype=torch.bool).tril()
-    assert_close(starter[0](ids, attention_mask=causal).logits, parent(ids).logits, 0.01)
+    assert_close(model(ids, attention_mask=causal).logits, parent(ids).logits, 0.01)
 
 
 @torch.no_grad()
@@ -68,3 +71,52 @@ def test_int8_meets_its_bound_on_the_real_tower(starter):
     quantized = ultravbert.UltraVBertModel.from_pretrained(ultravbert.starter_checkpoint(), precision="int8")
     tokens = [model.get_image_features(inputs["pixel_values"]).pooler_output[0].float() for model in (exact, quantized)]
     assert 0.998 <= torch.cosine_similarity(*tokens).mean() < 0.9999
+
+
+# Nothing but the page tells which word stands in a gap.
+SENTENCE = "The {} keeps a {} in the {} behind the old station."
+FILLINGS = [
+    ("doctor", "piano", "garden"),
+    ("farmer", "tiger", "kitchen"),
+    ("teacher", "bicycle", "tower"),
+    ("captain", "mirror", "forest"),
+]
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    texts = [f"Notes from the village\n\n{SENTENCE.format(*words)}\nNobody knows why." for words in FILLINGS]
+    pdf = write_pdf(tmp_path_factory.mktemp("pages") / "notes.pdf", texts, size=(400, 130))
+    return list(ultravbert.load_pages(pdf, longest_edge=1024))
+
+
+@torch.no_grad()
+def test_it_fills_masks_from_the_page(starter, pages):
+    model, processor = starter[0], ultravbert.UltraVBertProcessor.from_pretrained(ultravbert.starter_checkpoint())
+    assert processor.image_processor.size == {"longest_edge": 1536}
+    features = [
+        model.get_image_features(processor(page, size=1024, return_tensors="pt").pixel_values) for page in pages
+    ]
+
+    def correct(shift):
+        for index, words in enumerate(FILLINGS):
+            for word in words:
+                text = "<image>" + SENTENCE.format(*words).replace(word, "<|mask|>")
+                ids = processor(pages[0], text, size=1024, return_tensors="pt").input_ids
+                shown, is_mask = features[index - shift].pooler_output, ids == processor.tokenizer.mask_token_id
+                logits = model(ids, image_hidden_states=shown, logits_mask=is_mask).logits
+                yield processor.decode(logits.argmax()) == f" {word}"
+
+    assert sum(correct(0)) >= 9 and sum(correct(1)) <= 1
+
+
+@pytest.mark.parametrize(("kind", "floor"), [("col", 4), ("bi", 3)])
+def test_it_finds_the_page(pages, kind, floor):
+    retriever = ultravbert.Retriever.from_pretrained(ultravbert.starter_checkpoint(kind), longest_edge=512)
+    queries = retriever.encode_query([f"{who} keeps a {what}" for who, what, _ in FILLINGS])
+    found = retriever.similarity(queries, retriever.encode_document(pages)).argmax(dim=1)
+    assert (found == torch.arange(4)).sum() >= floor
+
+
+def test_the_adapters_are_small():
+    assert sum(file.stat().st_size for file in ADAPTERS.iterdir()) <= 20e6

@@ -88,9 +88,3 @@ def test_convert_pushes_a_private_repo_that_embed_can_fetch(checkpoint, hub, tmp
     assert hub.created["team/tiny"]["visibility"] == "private"
     run(*embed, **options)
     assert len(load_file(tmp_path / "o.safetensors")) == 1
-
-
-@pytest.mark.network
-def test_the_starter_says_that_it_cannot_fill(command):
-    with pytest.raises(SystemExit, match="good for embed only"):
-        command("fill", EXAMPLE, "The harvest began in <|mask|>.", "--model", "starter")

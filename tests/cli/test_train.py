@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 
@@ -24,13 +22,3 @@ def test_a_dry_run_trains_nothing(command, tmp_path):
 def test_one_line_for_a_bad_run(command, arguments, message):
     with pytest.raises(SystemExit, match=message):
         command("train", *arguments)
-
-
-def test_a_missing_extra_is_named(command, monkeypatch):
-    def lacking(*_):
-        import peft  # noqa: F401
-
-    monkeypatch.setitem(sys.modules, "peft", None)
-    monkeypatch.setitem(vars(sys.modules["ultravbert.cli.train"]), "load_recipe", lacking)
-    with pytest.raises(SystemExit, match=r'needs peft.*pip install "\.\[train\]"'):
-        command("train", "tiny")

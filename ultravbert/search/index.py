@@ -183,7 +183,7 @@ class Index:
 
     def page(self, file: PathLike, number: int) -> Page:
         """An indexed page, provided that its file is still what was indexed."""
-        return self.page_by_id(file_id(Path(file)), number)
+        return self.page_by_id(file_id(Path(file).absolute()), number)
 
     def page_by_id(self, identifier: str, number: int) -> Page:
         file = next(iter(self.store.files(identifier).values()), None) if identifier.isalnum() else None

@@ -4,18 +4,11 @@ import hashlib
 import os
 import random
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from datasets import Dataset
-from sentence_transformers import (
-    MultiVectorEncoderTrainer,
-    MultiVectorEncoderTrainingArguments,
-    SentenceTransformerTrainer,
-    SentenceTransformerTrainingArguments,
-)
 
 from ultravbert.checkpoints.loading import find_checkpoint
 from ultravbert.checkpoints.retrievers import Kind, save_pipeline
@@ -28,38 +21,19 @@ from ultravbert.retrieval.retriever import Retriever
 
 from .contrastive import retrieval_loss
 from .feature_cache import FeatureCache
-from .launch import trainer_arguments, training_dtype
+from .launch import training_dtype
 from .page_store import PageStore
-from .pair_batches import GroupedBatches, Pair, PairCollator, mine_negatives
+from .pair_batches import Pair, mine_negatives
+from .pair_trainer import Finetuning, pair_trainer
 from .parameters import add_adapters, narrow_frozen
 from .recipe import Adapters
 from .reporting import Reporter
-from .run_folder import AtomicCheckpoints, checkpoint_to_resume, working_folder
+from .run_folder import checkpoint_to_resume, working_folder
 
 _MATRYOSHKA_WIDTHS = (128, 256, 320, 512)
 _MAX_HELD_OUT = 500
 _MAX_HELD_OUT_PAGES = 1000
 _MIN_QUERIES = 4
-
-
-@dataclass(frozen=True)
-class Finetuning:
-    """The settings that decide the result. ``docs/retrievers.md`` explains each."""
-
-    epochs: float = 3
-    batch_size: int = 256
-    learning_rate: float = 2e-4
-    rank: int = 32
-    temperature: float = 0.02
-    widths: tuple[int, ...] | None = None
-    hard_negatives: int = 0
-    queries_per_page: int = 16
-    group: int = 4
-    held_out: float = 0.1
-    longest_edge: int | None = None
-    split: str | None = None
-    precision: str = "auto"
-    seed: int = 0
 
 
 class Outcome(NamedTuple):
@@ -69,24 +43,6 @@ class Outcome(NamedTuple):
     queries: int
     pages: int
     """How many held-out queries the metrics are of, and among how many pages."""
-
-
-class _PairTraining(AtomicCheckpoints):
-    batches: GroupedBatches
-
-    def add_model_card_callback(self, default_args_dict: Any) -> None:
-        """None: it would copy training queries and pages into the card."""
-
-    def get_batch_sampler(self, *args: Any, **kwargs: Any) -> GroupedBatches:
-        return self.batches
-
-
-class _ColTrainer(_PairTraining, MultiVectorEncoderTrainer):
-    pass
-
-
-class _BiTrainer(_PairTraining, SentenceTransformerTrainer):
-    pass
 
 
 def finetune(
@@ -146,7 +102,7 @@ def finetune(
             if settings.hard_negatives:
                 pairs = mine_negatives(pairs, store, settings.hard_negatives)
 
-        trainer = _trainer(store, pairs, loss, settings, trainer_arguments(work, dtype, settings.seed), save_every)
+        trainer = pair_trainer(store, pairs, loss, settings, work, save_every)
         trainer.settings = identity
         with closing(Reporter(kind, work)) as reporter:
             reporter.attach(trainer)
@@ -193,30 +149,3 @@ def _held_out_metrics(store: PageStore, held_out: dict[str, dict[int, int]], pag
     return ranking_metrics(
         scores, [{places[page]: grade for page, grade in each.items()} for each in held_out.values()]
     )
-
-
-def _trainer(
-    store: PageStore, pairs: list[Pair], loss: Any, settings: Finetuning, shared: dict[str, Any], save_every: int
-) -> Any:
-    is_col = store.retriever.kind == "col"
-    arguments = (MultiVectorEncoderTrainingArguments if is_col else SentenceTransformerTrainingArguments)(
-        **shared,
-        num_train_epochs=settings.epochs,
-        per_device_train_batch_size=settings.batch_size,
-        learning_rate=settings.learning_rate,
-        warmup_steps=0.05,
-        logging_steps=5,
-        save_steps=save_every,
-        dataloader_pin_memory=False,
-    )
-    trainer: Any = (_ColTrainer if is_col else _BiTrainer)(
-        model=store.retriever.pipeline,
-        args=arguments,
-        train_dataset=Dataset.from_dict({"pair": range(len(pairs))}),
-        loss=loss,
-        data_collator=PairCollator(pairs, store),
-    )
-    # A batch needs several pages, or there is nothing to tell apart.
-    group = max(1, min(settings.group, settings.batch_size // 4))
-    trainer.batches = GroupedBatches(pairs, settings.batch_size, group, settings.seed, processes().num_processes)
-    return trainer

@@ -13,17 +13,21 @@ def training_dtype(precision: str) -> torch.dtype:
     return fastest_dtype(processes().device) if precision == "auto" else getattr(torch, precision)
 
 
-def trainer_arguments(folder: Path, dtype: torch.dtype, seed: int) -> dict[str, Any]:
-    return {
-        "output_dir": str(folder),
-        "use_cpu": processes().device.type == "cpu",
-        "bf16": dtype == torch.bfloat16,
-        "seed": seed,
-        "report_to": [],
-        "disable_tqdm": True,
-        "remove_unused_columns": False,
-        "ddp_find_unused_parameters": False,
-        "ddp_broadcast_buffers": False,
+def trainer_arguments(arguments_class: Any, folder: Path, dtype: torch.dtype, seed: int, **settings: Any) -> Any:
+    arguments = arguments_class(
+        output_dir=str(folder),
+        use_cpu=processes().device.type == "cpu",
+        bf16=dtype == torch.bfloat16,
+        seed=seed,
+        report_to=[],
+        disable_tqdm=True,
+        remove_unused_columns=False,
+        ddp_find_unused_parameters=False,
+        ddp_broadcast_buffers=False,
         # A NaN must show in the log, and not be replaced by the average so far.
-        "logging_nan_inf_filter": False,
-    }
+        logging_nan_inf_filter=False,
+        **settings,
+    )
+    # Started without a launcher on several GPUs, Trainer would cut our batches up with DataParallel.
+    arguments._n_gpu = min(arguments.n_gpu, 1)
+    return arguments

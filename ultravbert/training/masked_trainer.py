@@ -46,8 +46,11 @@ class MaskedTrainer(AtomicCheckpoints, Trainer):
         model = trainable.model.to(processes().device)
         if dtype == torch.bfloat16:
             narrow_frozen(model)
-        arguments = TrainingArguments(
-            **trainer_arguments(folder, dtype, recipe.seed),
+        arguments = trainer_arguments(
+            TrainingArguments,
+            folder,
+            dtype,
+            recipe.seed,
             max_steps=recipe.steps,
             max_grad_norm=recipe.optimizer.clip,
             activation_checkpointing=recipe.run.activation_checkpointing,
