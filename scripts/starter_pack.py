@@ -5,7 +5,8 @@ from pathlib import Path
 
 import torch
 import typer
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
+from torch import Tensor
 
 from ultravbert.checkpoints.assemble import ADDED_TOKENS
 from ultravbert.checkpoints.loading import load_processor
@@ -13,25 +14,32 @@ from ultravbert.checkpoints.starter import ADAPTERS
 from ultravbert.training.run_folder import TRAINED, checkpoints
 
 
-def main(kind: str, run: Path) -> None:
-    """KIND is base, col or bi. RUN is the folder that holds the run's checkpoints."""
+def main(name: str, run: Path) -> None:
+    """NAME is shared, base, col or bi. RUN is the folder that holds the run's checkpoints."""
     latest = checkpoints(run)[-1]
     settings, adapter = json.loads((latest / "run.json").read_bytes())["settings"], {}
     # Retrievers are trained with alpha equal to the rank.
-    scale = settings["adapters"]["alpha"] / settings["adapters"]["rank"] if kind == "base" else 1
-    for name, tensor in load_file(latest / TRAINED).items():
-        layer, _, role = name.removesuffix(".default.weight").rpartition(".")
+    scale = settings["adapters"]["alpha"] / settings["adapters"]["rank"] if "adapters" in settings else 1
+    trained = load_file(latest / TRAINED)
+    for key, tensor in trained.items():
+        layer, _, role = key.removesuffix(".default.weight").rpartition(".")
         if role == "lora_A":
-            adapter[f"{layer}.weight:down"] = tensor.half()
-        elif role == "lora_B":
-            adapter[f"{layer}.weight:up"] = (scale * tensor).half()
+            down, down_steps = _in_int8(tensor)
+            up, up_steps = _in_int8(trained[key.replace("lora_A", "lora_B")].T)
+            factors = {"down": down, "up": up.T.contiguous(), "scales": scale * down_steps * up_steps}
+            adapter |= {f"{layer}.weight:{part}": factor for part, factor in factors.items()}
         elif role == "rows":
             vocabulary = load_processor(Path(settings["model"])).tokenizer.get_vocab()
             ids = sorted({vocabulary[token] for token in (*ADDED_TOKENS, *settings["extra_tokens"])})
             adapter |= {f"{layer}.weight:rows": tensor.bfloat16(), f"{layer}.weight:ids": torch.tensor(ids)}
-        else:
-            adapter[f"{name}:whole"] = tensor.bfloat16()
-    save_file(adapter, ADAPTERS / f"{kind}.safetensors")
+        elif role != "lora_B":
+            adapter[f"{key}:whole"] = tensor.bfloat16()
+    (ADAPTERS / f"{name}.safetensors").write_bytes(save(adapter))
+
+
+def _in_int8(rows: Tensor) -> tuple[Tensor, Tensor]:
+    steps = rows.float().abs().amax(dim=1).clamp(min=1e-12) / 127
+    return (rows / steps[:, None]).round().to(torch.int8), steps
 
 
 if __name__ == "__main__":

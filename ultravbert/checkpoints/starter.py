@@ -1,6 +1,7 @@
 """The starter: SmolVLM-256M with our adapters merged in. It downloads wherever SmolVLM does."""
 
 import hashlib
+import tempfile
 from pathlib import Path
 from typing import Literal
 
@@ -42,28 +43,33 @@ def starter_checkpoint(kind: StarterKind = "base") -> Path:
 
 
 def _build(kind: StarterKind, folder: Path) -> None:
+    """Each kind has an adapter of its own on a shared one, so improving one kind leaves the others' weights alone."""
     adapter, about = load_file(ADAPTERS / f"{kind}.safetensors"), (ADAPTERS / "card.md").read_text("utf-8").strip()
+    config, tensors, tokenizer = recast_smolvlm(PARENT, PARENT_REVISION)
+    merge_adapter(tensors, load_file(ADAPTERS / "shared.safetensors"))
     if kind == "base":
-        config, tensors, tokenizer = recast_smolvlm(PARENT, PARENT_REVISION)
         merge_adapter(tensors, adapter)
         with new_folder(folder) as draft:
             save_checkpoint(config, tensors, tokenizer, draft, about, LONGEST_EDGE)
-    else:
-        pipeline = open_pipeline(starter_checkpoint(), kind, {"dtype": torch.bfloat16})
+        return
+    with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as scratch:
+        save_checkpoint(config, tensors, tokenizer, Path(scratch), about, LONGEST_EDGE)
+        pipeline = open_pipeline(Path(scratch), kind, {"dtype": torch.bfloat16})
         merge_adapter(pipeline.state_dict(), adapter)
         save_pipeline(pipeline, folder, folder.name, about)
 
 
 def merge_adapter(tensors: dict[str, Tensor], adapter: dict[str, Tensor]) -> None:
-    """In place. An entry is ``NAME:up`` with ``NAME:down`` to add their product, ``NAME:rows`` with ``NAME:ids`` to
-    set some rows, or ``NAME:whole``.
+    """In place. An entry is ``NAME:up`` with ``NAME:scales`` and ``NAME:down`` to add their product,
+    ``NAME:rows`` with ``NAME:ids`` to set some rows, or ``NAME:whole``.
     """
     for key, value in adapter.items():
         name, _, role = key.partition(":")
         target = tensors[name]
         if role == "up":
             # In float64, so that every machine rounds to the same weights and can read the others' indexes.
-            target.copy_(target.double() + value.double() @ adapter[f"{name}:down"].double())
+            scaled = value.double() * adapter[f"{name}:scales"].double()
+            target.copy_(target.double() + scaled @ adapter[f"{name}:down"].double())
         elif role == "rows":
             target[adapter[f"{name}:ids"]] = value.to(target.dtype)
         elif role == "whole":

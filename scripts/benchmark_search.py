@@ -1,0 +1,124 @@
+"""Time the index on a large collection, beside exact MaxSim in sentence-transformers, and measure what it misses.
+
+The pages of PDFS, with the starter's vectors, are hidden among pages composed from the tiles of other real pages.
+"""
+
+import itertools
+import statistics
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+import typer
+from benchmarks.measure import Row, seconds
+from sentence_transformers.util import maxsim as their_maxsim
+from starter_scores import Trial, encode
+from torch import Tensor
+
+from ultravbert import Retriever
+from ultravbert.checkpoints.starter import LONGEST_EDGE
+from ultravbert.documents.folders import PDF, find_documents
+from ultravbert.documents.pages import list_pages
+from ultravbert.retrieval.metrics import ranking_metrics
+from ultravbert.retrieval.scoring import maxsim, narrow
+from ultravbert.search.ranking import by_vectors
+from ultravbert.search.settings import Settings
+from ultravbert.search.store import File, Store
+from ultravbert.search.writing import Writer, codec_of, vector_columns
+
+QUERIES = 60
+TILES_A_PAGE, TILE_TOKENS = 10, 68
+NOISE = 0.3
+PAGES_A_FILE = 500
+# So many are far beyond any cache. The peer goes through them again and again, as it could not hold all.
+PEER_PAGES = 2000
+
+
+def composed_pages(real: Sequence[Tensor]) -> Iterator[Tensor]:
+    tokens, generator = torch.cat(list(real)).float(), torch.Generator().manual_seed(0)
+    tiles = tokens[: len(tokens) // TILE_TOKENS * TILE_TOKENS].unflatten(0, (-1, TILE_TOKENS))
+    noise = NOISE * F.normalize(torch.randn(1 << 16, tokens.shape[1], generator=generator))
+    while True:
+        page = tiles[torch.randint(len(tiles), (TILES_A_PAGE,), generator=generator)].flatten(0, 1)
+        yield F.normalize(page + noise[torch.randint(len(noise), (len(page),), generator=generator)])
+
+
+class Collection:
+    """An index that grows, with every page's score for every query, before and after compression."""
+
+    def __init__(self, folder: Path, settings: Settings, queries: list[Tensor], pages: Iterator[Tensor]) -> None:
+        self.folder, self.settings, self.queries, self.pages = folder, settings, queries, pages
+        self.store = Store(str(folder))
+        self.store.create(settings)
+        self.exact: list[Tensor] = []
+        self.coded: list[Tensor] = []
+        self.sample: list[Tensor] = []
+
+    def grow_to(self, size: int) -> None:
+        writer, codec = Writer(self.store), codec_of(self.settings)
+        for start in range(len(self.store), size, PAGES_A_FILE):
+            pages = list(itertools.islice(self.pages, PAGES_A_FILE))
+            rows = [
+                {"page": number, "text": "", "has_text": False} | vector_columns(page, self.settings)
+                for number, page in enumerate(pages, 1)
+            ]
+            writer.add(File(Path(str(start)), 0, 0, "", len(pages)), rows)
+            self.exact.append(maxsim(self.queries, pages))
+            self.coded.append(maxsim(self.queries, [codec.decode(row["codes"]) for row in rows]))
+            self.sample += pages[: PEER_PAGES - len(self.sample)]
+        writer.commit()
+        self.store.maintain()
+
+    def best(self, query: Tensor) -> list[int]:
+        return [int(hit.file.name) + hit.page - 1 for hit in by_vectors(self.store, query, 10)]
+
+    def report(self, answers: list[dict[int, int]]) -> Row:
+        size, exact = len(self.store), torch.cat(self.exact, dim=1)
+        found = list(map(self.best, self.queries))
+        everything = list(itertools.islice(itertools.cycle(self.sample), size))
+        peer, ours = [], []
+        for turn in range(3):
+            peer.append(seconds(partial(their_maxsim, [self.queries[turn]], everything)))
+            ours.append(statistics.median(seconds(partial(self.best, query)) for query in self.queries[turn::3]))
+
+        def recall(scores: Tensor, top: int) -> float:
+            wanted = scores.topk(top).indices.tolist()
+            return statistics.mean(len({*ideal} & {*hits}) / top for ideal, hits in zip(wanted, found, strict=True))
+
+        ranked = torch.zeros_like(exact).scatter(
+            1, torch.tensor(found), torch.arange(10.0, 0, -1).expand(len(found), 10)
+        )
+        stored = sum(file.stat().st_size for file in self.folder.rglob("*") if file.is_file())
+        note = (
+            f"finds {recall(exact, 1):.2f} of the exact best pages, {recall(exact, 10):.2f} of the exact top 10 and "
+            f"{recall(torch.cat(self.coded, dim=1), 10):.2f} of the codes' top 10; nDCG@5 "
+            f"{ranking_metrics(ranked, answers)['nDCG@5']:.3f} against {ranking_metrics(exact, answers)['nDCG@5']:.3f}; "
+            f"{stored / size / 1000:.1f} KB a page"
+        )
+        return Row(f"a warm query over {size:,} pages", peer, ours, note=note)
+
+
+def main(pdfs: Path, sizes: list[int], work: Path = Path("starter-work")) -> None:
+    """SIZES are numbers of pages, rising. WORK holds what starter_data.py gathers, in pages."""
+    trial, retriever = Trial(pdfs, work / "pages" / "distractors"), Retriever.from_pretrained("starter")
+    settings = Settings.new("starter", "", "col", LONGEST_EDGE, retriever.width)
+    own, others = (
+        [narrow(page, settings.width).float() for page in encode(retriever, pages, work / "features")]
+        for pages in (trial.own, list_pages(find_documents(work / "pages" / "train", PDF)))
+    )
+    chosen = range(trial.phrases)[:: max(1, trial.phrases // QUERIES)][:QUERIES]
+    queries = retriever.encode_query([trial.queries[number] for number in chosen], width=settings.width)
+    print(Row.HEADER)
+    with tempfile.TemporaryDirectory() as scratch:
+        pages = itertools.chain(own, composed_pages(others))
+        collection = Collection(Path(scratch), settings, [query.float() for query in queries], pages)
+        for size in sizes:
+            collection.grow_to(size)
+            print(collection.report([trial.answers[number] for number in chosen]), flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)
