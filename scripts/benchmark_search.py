@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -61,7 +62,7 @@ class Collection:
         writer, codec = Writer(self.store), codec_of(self.settings)
         for start in range(len(self.store), size, PAGES_A_FILE):
             pages = list(itertools.islice(self.pages, PAGES_A_FILE))
-            rows = [
+            rows: list[dict[str, Any]] = [
                 {"page": number, "text": "", "has_text": False} | vector_columns(page, self.settings)
                 for number, page in enumerate(pages, 1)
             ]
@@ -92,11 +93,11 @@ class Collection:
             1, torch.tensor(found), torch.arange(10.0, 0, -1).expand(len(found), 10)
         )
         stored = sum(file.stat().st_size for file in self.folder.rglob("*") if file.is_file())
+        got, ideal = (ranking_metrics(scores, answers)["nDCG@5"] for scores in (ranked, exact))
         note = (
             f"finds {recall(exact, 1):.2f} of the exact best pages, {recall(exact, 10):.2f} of the exact top 10 and "
             f"{recall(torch.cat(self.coded, dim=1), 10):.2f} of the codes' top 10; nDCG@5 "
-            f"{ranking_metrics(ranked, answers)['nDCG@5']:.3f} against {ranking_metrics(exact, answers)['nDCG@5']:.3f}; "
-            f"{stored / size / 1000:.1f} KB a page"
+            f"{got:.3f} against {ideal:.3f}; {stored / size / 1000:.1f} KB a page"
         )
         return Row(f"a warm query over {size:,} pages", peer, ours, note=note)
 

@@ -17,7 +17,7 @@ from ultravbert.training.run_folder import TRAINED, checkpoints
 def main(name: str, run: Path) -> None:
     """NAME is shared, base, col or bi. RUN is the folder that holds the run's checkpoints."""
     latest = checkpoints(run)[-1]
-    settings, adapter = json.loads((latest / "run.json").read_bytes())["settings"], {}
+    settings, adapter = json.loads((latest / "run.json").read_bytes())["settings"], dict[str, Tensor]()
     # Retrievers are trained with alpha equal to the rank.
     scale = settings["adapters"]["alpha"] / settings["adapters"]["rank"] if "adapters" in settings else 1
     trained = load_file(latest / TRAINED)

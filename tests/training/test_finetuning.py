@@ -1,3 +1,5 @@
+import itertools
+import json
 import random
 import re
 
@@ -58,18 +60,20 @@ def collate(store, pairs):
 @KINDS
 def test_from_chance_to_near_perfect(tiny_run, command, tmp_path, kind):
     rng, lines = random.Random(0), ["query,file,page"]
-    for number in rng.sample(range(16**4), 500):
+    for words in rng.sample(list(itertools.combinations(range(16), 4)), 40):
+        number = sum(word * 16**place for place, word in enumerate(rng.sample(words, 4)))
         [page], [turn] = words_example(number, Tiling(tile_side=48))
         page.save(tmp_path / f"{number}.png")
-        lines.append(f"zebra{turn.answer},{number}.png,1")
+        orders = rng.sample(list(itertools.permutations(turn.answer.split())), 16)
+        lines += [f"zebra {' '.join(order)},{number}.png,1" for order in orders]
     (tmp_path / "q.csv").write_text("\n".join(lines))
-    options = ("--epochs", 8, "--batch-size", 64, "--learning-rate", 1e-2, "--temperature", 0.05, "--held-out", 0.06)
+    options = ("--epochs", 8, "--batch-size", 64, "--group", 2, "--learning-rate", 1e-2, "--temperature", 0.05)
     output = command(
         "finetune", "q.csv", "--kind", kind, "--model", tiny_run, "--output", "out", "--precision", "float32", *options
     )
     before, after = map(float, re.search(r"nDCG@5 +before (\S+) +after (\S+)", output).groups())
     assert before < 0.25 and after > 0.9, output
-    assert float(command("evaluate", "q.csv", "--model", "out").split()[7]) > 0.9
+    assert json.loads(command("evaluate", "q.csv", "--model", "out", "--json"))["results"]["model"]["nDCG@5"] > 0.9
     files = [file for file in (tmp_path / "out").rglob("*") if file.is_file()]
     assert not any(file.suffix in (".png", ".jpg") or b"zebra" in file.read_bytes() for file in files)
 
