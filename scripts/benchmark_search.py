@@ -21,8 +21,6 @@ from torch import Tensor
 
 from ultravbert import Retriever
 from ultravbert.checkpoints.starter import LONGEST_EDGE
-from ultravbert.documents.folders import PDF, find_documents
-from ultravbert.documents.pages import list_pages
 from ultravbert.retrieval.metrics import ranking_metrics
 from ultravbert.retrieval.scoring import maxsim, narrow
 from ultravbert.search.ranking import by_vectors
@@ -30,18 +28,19 @@ from ultravbert.search.settings import Settings
 from ultravbert.search.store import File, Store
 from ultravbert.search.writing import Writer, codec_of, vector_columns
 
-QUERIES = 60
+QUERIES = 40
 TILES_A_PAGE, TILE_TOKENS = 10, 68
 NOISE = 0.3
 PAGES_A_FILE = 500
 # So many are far beyond any cache. The peer goes through them again and again, as it could not hold all.
-PEER_PAGES = 2000
+PEER_PAGES = 1000
 
 
 def composed_pages(real: Sequence[Tensor]) -> Iterator[Tensor]:
     tokens, generator = torch.cat(list(real)).float(), torch.Generator().manual_seed(0)
     tiles = tokens[: len(tokens) // TILE_TOKENS * TILE_TOKENS].unflatten(0, (-1, TILE_TOKENS))
-    noise = NOISE * F.normalize(torch.randn(1 << 16, tokens.shape[1], generator=generator))
+    # Along the directions in which real tokens vary, so that narrowing cannot filter it out.
+    noise = NOISE * (tokens - tokens.mean(dim=0))
     while True:
         page = tiles[torch.randint(len(tiles), (TILES_A_PAGE,), generator=generator)].flatten(0, 1)
         yield F.normalize(page + noise[torch.randint(len(noise), (len(page),), generator=generator)])
@@ -63,18 +62,21 @@ class Collection:
         for start in range(len(self.store), size, PAGES_A_FILE):
             pages = list(itertools.islice(self.pages, PAGES_A_FILE))
             rows: list[dict[str, Any]] = [
-                {"page": number, "text": "", "has_text": False} | vector_columns(page, self.settings)
+                {"page": number, "text": "", "has_text": False} | vector_columns(self.fit(page), self.settings)
                 for number, page in enumerate(pages, 1)
             ]
             writer.add(File(Path(str(start)), 0, 0, "", len(pages)), rows)
             self.exact.append(maxsim(self.queries, pages))
-            self.coded.append(maxsim(self.queries, [codec.decode(row["codes"]) for row in rows]))
+            self.coded.append(maxsim(list(map(self.fit, self.queries)), [codec.decode(row["codes"]) for row in rows]))
             self.sample += pages[: PEER_PAGES - len(self.sample)]
         writer.commit()
         self.store.maintain()
 
+    def fit(self, vectors: Tensor) -> Tensor:
+        return narrow(vectors[: self.settings.max_tokens], self.settings.width)
+
     def best(self, query: Tensor) -> list[int]:
-        return [int(hit.file.name) + hit.page - 1 for hit in by_vectors(self.store, query, 10)]
+        return [int(hit.file.name) + hit.page - 1 for hit in by_vectors(self.store, self.fit(query), 10)]
 
     def report(self, answers: list[dict[int, int]]) -> Row:
         size, exact = len(self.store), torch.cat(self.exact, dim=1)
@@ -104,14 +106,12 @@ class Collection:
 
 def main(pdfs: Path, sizes: list[int], work: Path = Path("starter-work")) -> None:
     """SIZES are numbers of pages, rising. WORK holds what starter_data.py gathers, in pages."""
-    trial, retriever = Trial(pdfs, work / "pages" / "distractors"), Retriever.from_pretrained("starter")
+    trial, retriever = Trial(pdfs, work / "pages"), Retriever.from_pretrained("starter")
     settings = Settings.new("starter", "", "col", LONGEST_EDGE, retriever.width)
-    own, others = (
-        [narrow(page, settings.width).float() for page in encode(retriever, pages, work / "features")]
-        for pages in (trial.own, list_pages(find_documents(work / "pages" / "train", PDF)))
-    )
+    real = encode(retriever, trial.pages, work / "features")
+    own, others = [page.float() for page in real[: len(trial.own)]], real[len(trial.own) :]
     chosen = range(trial.phrases)[:: max(1, trial.phrases // QUERIES)][:QUERIES]
-    queries = retriever.encode_query([trial.queries[number] for number in chosen], width=settings.width)
+    queries = retriever.encode_query([trial.queries[number] for number in chosen])
     print(Row.HEADER)
     with tempfile.TemporaryDirectory() as scratch:
         pages = itertools.chain(own, composed_pages(others))

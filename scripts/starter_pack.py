@@ -32,8 +32,10 @@ def main(name: str, run: Path) -> None:
             vocabulary = load_processor(Path(settings["model"])).tokenizer.get_vocab()
             ids = sorted({vocabulary[token] for token in (*ADDED_TOKENS, *settings["extra_tokens"])})
             adapter |= {f"{layer}.weight:rows": tensor.bfloat16(), f"{layer}.weight:ids": torch.tensor(ids)}
-        elif role != "lora_B":
-            adapter[f"{key}:whole"] = tensor.bfloat16()
+    if name == "col":
+        # From the result, as the projection is turned after the last checkpoint.
+        projection = load_file(run.with_suffix("") / "1_Dense" / "model.safetensors")
+        adapter |= {f"1.{key}:whole": tensor.bfloat16() for key, tensor in projection.items()}
     (ADAPTERS / f"{name}.safetensors").write_bytes(save(adapter))
 
 

@@ -97,10 +97,12 @@ def encode(retriever: Retriever, pages: Sequence[PageSource], cache_folder: Path
 class Trial:
     """Phrases from the pages and questions about them, with other pages added until there are enough."""
 
-    def __init__(self, pdfs: Path, distractors: Path) -> None:
+    def __init__(self, pdfs: Path, gathered: Path) -> None:
         collection = queries_from_pdfs(pdfs, per_page=4, seed=0)
         self.own = list_pages(find_documents(pdfs, PDF))
-        self.pages = [*self.own, *list_pages(find_documents(distractors, PDF))][: max(PAGES, len(self.own))]
+        others = [file for split in ("validation", "distractors") for file in find_documents(gathered / split, PDF)]
+        others = [file for file in others if not file.parent.samefile(pdfs)]
+        self.pages = [*self.own, *list_pages(others)][: max(PAGES, len(self.own))]
         places = {(page.path.name, str(page.number)): place for place, page in enumerate(self.own)}
         rows = csv.DictReader(QUESTIONS.read_text("utf-8").splitlines())
         questions = {row["query"]: {places[key]: 1} for row in rows if (key := (row["file"], row["page"])) in places}
@@ -141,7 +143,7 @@ def main(
     col: str = "starter-col",
     bi: str = "starter-bi",
 ) -> None:
-    trial, cache, parent = Trial(pdfs, work / "pages" / "distractors"), work / "features", str(work / "parent")
+    trial, cache, parent = Trial(pdfs, work / "pages"), work / "features", str(work / "parent")
     print(f"{trial.phrases} phrases and {len(trial.queries) - trial.phrases} questions, among {len(trial.pages)} pages")
 
     def run(name: str, model: str, **options: Any) -> tuple[Retriever, list[Tensor], list[Tensor]]:

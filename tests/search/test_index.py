@@ -14,6 +14,7 @@ from tests.support.processes import ROOT, run
 from ultravbert import Index, Retriever
 from ultravbert.checkpoints.convert import convert
 from ultravbert.documents.pdf import PdfDocument
+from ultravbert.retrieval.scoring import maxsim
 from ultravbert.search import ranking, settings, store
 from ultravbert.search.codes import Codec
 
@@ -29,13 +30,24 @@ def counts(report):
     return astuple(report)[:4]
 
 
-@pytest.mark.parametrize(("bits", "cosine"), [(1, 0.75), (2, 0.92), (4, 0.99), (8, 0.999)])
+@pytest.mark.parametrize(("bits", "cosine"), [(4, 0.99), (8, 0.999)])
 def test_codes_keep_the_vectors(bits, cosine):
-    codec, vectors = Codec(64, bits, 32, 8), torch.nn.functional.normalize(torch.randn(50, 64) + 0.3)
+    # As in a Matryoshka model, the first dimensions are far the largest.
+    codec, vectors = Codec(64, bits, 32, 8), torch.nn.functional.normalize(torch.randn(50, 64) / torch.arange(1, 65))
     stored = codec.encode(vectors)
     assert len(stored) == 128 + 50 * codec.token_bytes
     assert torch.cosine_similarity(codec.decode(stored), vectors).mean() > cosine
     models.assert_close(codec.decode(codec.encode(vectors[:1])), vectors[:1], 1e-3)
+    pages, query = [stored, codec.encode(vectors[:7])], torch.randn(3, 64)
+    models.assert_close(codec.score(query, pages), maxsim([query], list(map(codec.decode, pages)))[0])
+
+
+def test_a_sketch_keeps_the_few_words_of_a_nearly_blank_page():
+    blank, *words = torch.eye(16)[:4]
+    page = torch.nn.functional.normalize(torch.stack([blank] * 200 + words) + 0.01 * torch.randn(203, 16))
+    for tokens in (page, page[-4:], torch.stack([blank] * 9 + words)):
+        sketch = torch.tensor(Codec(16, 8, 16, 5).sketch(tokens)).float()
+        assert (maxsim([word[None] for word in words], [sketch]) > 0.99).all()
 
 
 @pytest.mark.parametrize("kind", ["col", "bi"])

@@ -19,6 +19,7 @@ from ultravbert.training import contrastive
 from ultravbert.training.feature_cache import FeatureCache
 from ultravbert.training.page_store import PageStore
 from ultravbert.training.pair_batches import GroupedBatches, Pair, PairCollator, mine_negatives
+from ultravbert.training.principal_axes import principal_axes, turn
 from ultravbert.training.run_folder import AtomicCheckpoints
 from ultravbert.training.sources import words_example
 
@@ -162,3 +163,18 @@ def test_two_processes(pdfs, checkpoint, tmp_path):
     before, after = (load_file(folder / "model.safetensors") for folder in (checkpoint, tmp_path / "out"))
     moved = {name for name in after if not torch.equal(after[name], before[f"model.{name}"])}
     assert moved == {name for name in after if re.match(r"text_model.*_proj", name)}
+
+
+def test_turning_the_projection_keeps_the_scores_and_puts_the_most_first(store):
+    store = store("col")
+    pairs = [Pair(prose(page, 1), page, frozenset([page])) for page in range(5)]
+
+    def measure():
+        queries, pages = store.retriever.encode_query([pair.query for pair in pairs]), list(store.vectors(range(5)))
+        return store.retriever.similarity(queries, pages), torch.cat(pages)[:, :8].square().sum(dim=1).mean()
+
+    scores, share = measure()
+    turn(store.retriever.pipeline[1].linear, principal_axes(store, pairs))
+    new_scores, new_share = measure()
+    models.assert_close(new_scores, scores)
+    assert new_share > 2 * share

@@ -11,12 +11,13 @@ from ultravbert import onednn
 # Tokens multiplied at a time. On a CPU, so many keep their similarities in cache.
 _PAGE_TOKENS = {"cpu": 1024, "other": 1 << 17}
 _QUERY_TOKENS = 1024
+_LANES = 32
 
 
 def maxsim(queries: Sequence[Tensor], pages: Sequence[Tensor]) -> Tensor:
     """(queries, pages): for each query token its best product with a token of the page, summed over the query.
 
-    Each entry of both is (tokens, width). Nothing is padded, so no padding can win, and memory stays small.
+    Each entry of both is (tokens, width). No page is padded, so no padding can win, and memory stays small.
     """
     if not len(queries) or not len(pages):
         return torch.zeros(len(queries), len(pages))
@@ -28,6 +29,9 @@ def maxsim(queries: Sequence[Tensor], pages: Sequence[Tensor]) -> Tensor:
     for group in _groups(queries, _QUERY_TOKENS):
         tokens = torch.cat(group).float()
         owners = torch.block_diag(*(tokens.new_ones(1, len(query)) for query in group))
+        # Zeros that belong to no query fill the last SIMD register, without which the maxima take 40 times as long.
+        spare = -len(tokens) % _LANES
+        tokens, owners = F.pad(tokens, (0, 0, 0, spare)), F.pad(owners, (0, spare))
         on_onednn = tokens.is_cpu and onednn.has_linear()
         weight = onednn.pack(tokens) if on_onednn else tokens
         scores = []

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import batched
 
 import numpy as np
 import torch
-from sentence_transformers.multi_vector_encoder.modules import HierarchicalTokenPooling
+import torch.nn.functional as F
 from torch import Tensor
 
 from ultravbert.retrieval.scoring import maxsim, narrow
 
 # The step of the best even quantiser of a standard normal, by bits (Max, 1960).
-_STEPS = {1: 1.596, 2: 0.996, 4: 0.335, 8: 0.031}
-_PAGES_AT_A_TIME = 8
+_STEPS = {4: 0.335, 8: 0.031}
+_PAGES_AT_A_TIME = 16
+_CLUSTERING_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -31,45 +34,63 @@ class Codec:
     def token_bytes(self) -> int:
         return 2 + self.width * self.bits // 8
 
+    @cached_property
+    def _mixing(self) -> Tensor:
+        """The Hartley transform, its own inverse. It evens out dimensions that would not fit one quantiser."""
+        places = torch.arange(self.width, dtype=torch.float64)
+        angles = 2 * torch.pi / self.width * places[:, None] * places
+        return ((angles.cos() + angles.sin()) / self.width**0.5).float()
+
     def encode(self, vectors: Tensor) -> bytes:
         mean = vectors.float().mean(dim=0).half()
-        residuals = vectors.float() - mean
+        residuals = (vectors.float() - mean) @ self._mixing
         steps = (_STEPS[self.bits] * residuals.square().mean(dim=1, keepdim=True).sqrt()).clamp(min=1e-9)
         middle = 2 ** (self.bits - 1)
         levels = (residuals / steps).floor().clamp(-middle, middle - 1) + 0.5
         # Chosen so that a token's product with itself stays right, as a close match is what a query looks for.
         scales = residuals.square().sum(dim=1) / torch.linalg.vecdot(residuals, levels).clamp(min=1e-9)
-        packed = ((levels + middle).to(torch.uint8).unflatten(1, (-1, 8 // self.bits)) << self._shifts()).sum(dim=2)
-        return b"".join(part.numpy().tobytes() for part in (mean, scales.half(), packed.to(torch.uint8)))
+        planes = (levels + middle).to(torch.uint8).chunk(8 // self.bits, dim=1)
+        packed = torch.as_tensor(sum(plane << self.bits * number for number, plane in enumerate(planes)))
+        return b"".join(part.numpy().tobytes() for part in (mean, scales.half(), packed))
 
-    def _shifts(self) -> Tensor:
-        return torch.arange(0, 8, self.bits, dtype=torch.uint8)
+    def _unpack(self, pages: Sequence[bytes]) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """The pages' means, and each page's residuals, still mixed."""
+        counts = [(len(page) - 2 * self.width) // self.token_bytes for page in pages]
+        halves = [np.frombuffer(page, "<f2", self.width + count) for page, count in zip(pages, counts, strict=True)]
+        codes = [np.frombuffer(page, np.uint8, offset=each.nbytes) for page, each in zip(pages, halves, strict=True)]
+        packed = torch.from_numpy(np.concatenate(codes)).view(sum(counts), -1)
+        levels = packed if self.bits == 8 else torch.cat([packed & 15, packed >> 4], dim=1)
+        scales = torch.from_numpy(np.concatenate([each[self.width :] for each in halves])).float()
+        residuals = levels.float().sub_((2**self.bits - 1) / 2).mul_(scales[:, None])
+        return torch.from_numpy(np.stack([each[: self.width] for each in halves])).float(), residuals.split(counts)
 
-    def _levels(self) -> Tensor:
-        """(256, dimensions in a byte): what each byte stands for."""
-        codes = torch.arange(256)[:, None] >> self._shifts() & (2**self.bits - 1)
-        return codes - (2**self.bits - 1) / 2
-
-    def decode(self, stored: bytes, levels: Tensor | None = None) -> Tensor:
-        tokens = (len(stored) - 2 * self.width) // self.token_bytes
-        halves = torch.from_numpy(np.frombuffer(stored, "<f2", self.width + tokens).astype(np.float32))
-        packed = torch.from_numpy(np.frombuffer(stored, np.uint8, offset=2 * len(halves)).astype(np.int32))
-        residuals = (self._levels() if levels is None else levels).index_select(0, packed).view(tokens, self.width)
-        return residuals.mul_(halves[self.width :, None]).add_(halves[: self.width])
+    def decode(self, stored: bytes) -> Tensor:
+        means, [residuals] = self._unpack([stored])
+        return residuals @ self._mixing + means
 
     def score(self, query: Tensor, pages: Sequence[bytes]) -> Tensor:
-        """(pages,): the MaxSim of a (tokens, width) query."""
-        levels = self._levels()
-        return torch.cat(
-            [
-                maxsim([query], [self.decode(page, levels) for page in pages[start : start + _PAGES_AT_A_TIME]])[0]
-                for start in range(0, len(pages), _PAGES_AT_A_TIME)
-            ]
-        )
+        """(pages,): the MaxSim of a (tokens, width) query. The query is mixed, so that the pages need no unmixing."""
+        query, scores = query.float(), []
+        mixed, total = query @ self._mixing, query.sum(dim=0)
+        for group in batched(pages, _PAGES_AT_A_TIME, strict=False):
+            means, residuals = self._unpack(group)
+            scores.append(maxsim([mixed], residuals)[0] + means @ total)
+        return torch.cat(scores)
 
     def sketch(self, vectors: Tensor) -> np.ndarray:
         """A few narrow vectors that stand for the page in the engine's own multi-vector search."""
-        pooled = HierarchicalTokenPooling(max_tokens=self.sketch_tokens, num_protected_tokens=0).pool_one(
-            vectors.float()
-        )
-        return narrow(pooled, self.sketch_width).half().numpy()
+        return narrow(_centres(vectors.float(), self.sketch_tokens), self.sketch_width).half().numpy()
+
+
+def _centres(vectors: Tensor, count: int) -> Tensor:
+    """Spherical k-means. It starts from tokens far apart, so that blank paper takes few of the centres."""
+    tokens, chosen = vectors.numpy(), [0]
+    closeness = np.full(len(tokens), -np.inf, np.float32)
+    for _ in range(min(count, len(tokens)) - 1):
+        chosen.append(int(np.maximum(closeness, tokens @ tokens[chosen[-1]], out=closeness).argmin()))
+    centres = vectors[chosen]
+    for _ in range(_CLUSTERING_ROUNDS):
+        owners = torch.from_numpy((vectors @ centres.T).numpy().argmax(axis=1))
+        # A trace of the old centre keeps one that has lost all its tokens from becoming zero.
+        centres = F.normalize((1e-3 * centres).index_add_(0, owners, vectors))
+    return centres

@@ -12,8 +12,9 @@ lazy from .writing import codec_of
 
 type Mode = Literal["hybrid", "visual", "text"]
 
-# Pages that the engine proposes, to be scored in full.
-_CANDIDATES = 192
+# Pages that the engine proposes, to be scored in full: at least so many, and more as the collection grows.
+_CANDIDATES = 256
+_PAGES_AT_FEWEST_CANDIDATES = 2500
 _TEXT_CANDIDATES = 32
 _COLUMNS = ("id", "path", "page", "has_text")
 
@@ -34,8 +35,9 @@ def by_vectors(store: Store, vectors: torch.Tensor, top: int, query: str | None 
     """With ``query``, the pages' text counts too."""
     settings = store.settings
     assert settings is not None
-    columns, count = (*_COLUMNS, "vector" if settings.kind == "bi" else "codes"), max(_CANDIDATES, 2 * top)
-    if len(store) <= count:
+    columns, size = (*_COLUMNS, "vector" if settings.kind == "bi" else "codes"), len(store)
+    count = max(_CANDIDATES, round(_CANDIDATES * (size / _PAGES_AT_FEWEST_CANDIDATES) ** 0.5), 2 * top)
+    if size <= count:
         rows = store.first(count, columns)
     else:
         probe = (vectors[0] if settings.kind == "bi" else vectors[:, : settings.sketch_width]).float().numpy()

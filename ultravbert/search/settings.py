@@ -11,11 +11,11 @@ lazy import torch
 
 FORMAT = 1
 # With a page's text and sketch, codes of this size keep it under 64 KB.
-_CODE_BYTES = 44_000
-_WIDTH = 256
-_BITS = 2
-_SKETCH_WIDTH = 128
-_SKETCH_TOKENS = 56
+_CODE_BYTES = 45_000
+_WIDTH = 128
+_BITS = 4
+_SKETCH_WIDTH = 96
+_SKETCH_TOKENS = 60
 
 
 @dataclass(frozen=True)

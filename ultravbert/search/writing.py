@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import batched, islice
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ _COMMITS_BETWEEN_UPKEEP = 100
 _PAGES_AHEAD = 16
 
 
+@cache
 def codec_of(settings: Settings) -> Codec:
     return Codec(settings.width, settings.bits, settings.sketch_width, settings.sketch_tokens)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ultravbert.checkpoints.loading import find_checkpoint
-from ultravbert.checkpoints.retrievers import Kind, save_pipeline
+from ultravbert.checkpoints.retrievers import Kind, retriever_kind, save_pipeline
 from ultravbert.retrieval.collection import Collection
 from ultravbert.retrieval.data import load_collection
 from ultravbert.retrieval.evaluation import score_stream
@@ -26,6 +26,7 @@ from .page_store import PageStore
 from .pair_batches import Pair, mine_negatives
 from .pair_trainer import Finetuning, pair_trainer
 from .parameters import add_adapters, narrow_frozen
+from .principal_axes import principal_axes, turn
 from .recipe import Adapters
 from .reporting import Reporter
 from .run_folder import checkpoint_to_resume, working_folder
@@ -71,12 +72,9 @@ def finetune(
         checkpoint, _ = checkpoint_to_resume(work, identity)
         dtype, device = training_dtype(settings.precision), processes().device
         torch.manual_seed(settings.seed)
+        start = find_checkpoint(model if isinstance(model, str) else Path(model), kind)
         retriever = Retriever.from_pretrained(
-            find_checkpoint(model if isinstance(model, str) else Path(model), kind),
-            kind=kind,
-            device=str(device),
-            precision="float32",
-            longest_edge=settings.longest_edge,
+            start, kind=kind, device=str(device), precision="float32", longest_edge=settings.longest_edge
         )
         pipeline, encoder = retriever.pipeline, retriever.pipeline[0].model
         widths = sorted({*(settings.widths or (w for w in _MATRYOSHKA_WIDTHS if w < retriever.width)), retriever.width})
@@ -110,6 +108,8 @@ def finetune(
         after = _held_out_metrics(store, held_out, candidates)
 
         if processes().is_main_process:
+            if kind == "col" and retriever_kind(start) != "col":
+                turn(pipeline[1].linear, principal_axes(store, pairs))
             trainer.accelerator.unwrap_model(pipeline, keep_fp32_wrapper=False).float()
             adapted.merge_and_unload()
             about = (
