@@ -28,7 +28,8 @@ from ultravbert.search.settings import Settings
 from ultravbert.search.store import File, Store
 from ultravbert.search.writing import Writer, codec_of, vector_columns
 
-QUERIES = 40
+QUERIES, ROUNDS = 40, 3
+MOST_CANDIDATES = 10_000
 TILES_A_PAGE, TILE_TOKENS = 10, 68
 NOISE = 0.3
 PAGES_A_FILE = 500
@@ -75,17 +76,18 @@ class Collection:
     def fit(self, vectors: Tensor) -> Tensor:
         return narrow(vectors[: self.settings.max_tokens], self.settings.width)
 
-    def best(self, query: Tensor) -> list[int]:
-        return [int(hit.file.name) + hit.page - 1 for hit in by_vectors(self.store, self.fit(query), 10)]
+    def best(self, query: Tensor, candidates: int | None) -> list[int]:
+        hits = by_vectors(self.store, self.fit(query), 10, candidates=candidates)
+        return [int(hit.file.name) + hit.page - 1 for hit in hits]
 
-    def report(self, answers: list[dict[int, int]]) -> Row:
-        size, exact = len(self.store), torch.cat(self.exact, dim=1)
-        found = list(map(self.best, self.queries))
-        everything = list(itertools.islice(itertools.cycle(self.sample), size))
-        peer, ours = [], []
-        for turn in range(3):
-            peer.append(seconds(partial(their_maxsim, [self.queries[turn]], everything)))
-            ours.append(statistics.median(seconds(partial(self.best, query)) for query in self.queries[turn::3]))
+    def time_peer(self) -> list[float]:
+        everything = list(itertools.islice(itertools.cycle(self.sample), len(self.store)))
+        return [seconds(partial(their_maxsim, [query], everything)) for query in self.queries[:ROUNDS]]
+
+    def report(self, answers: list[dict[int, int]], peer: list[float], candidates: int | None) -> Row:
+        size, exact, best = len(self.store), torch.cat(self.exact, dim=1), partial(self.best, candidates=candidates)
+        found = list(map(best, self.queries))
+        ours = [seconds(partial(best, query)) for query in self.queries[:ROUNDS]]
 
         def recall(scores: Tensor, top: int) -> float:
             wanted = scores.topk(top).indices.tolist()
@@ -101,7 +103,7 @@ class Collection:
             f"{recall(torch.cat(self.coded, dim=1), 10):.2f} of the codes' top 10; nDCG@5 "
             f"{got:.3f} against {ideal:.3f}; {stored / size / 1000:.1f} KB a page"
         )
-        return Row(f"a warm query over {size:,} pages", peer, ours, note=note)
+        return Row(f"a warm query over {size:,} pages, {candidates or 'default'} candidates", peer, ours, note=note)
 
 
 def main(pdfs: Path, sizes: list[int], work: Path = Path("starter-work")) -> None:
@@ -118,7 +120,9 @@ def main(pdfs: Path, sizes: list[int], work: Path = Path("starter-work")) -> Non
         collection = Collection(Path(scratch), settings, [query.float() for query in queries], pages)
         for size in sizes:
             collection.grow_to(size)
-            print(collection.report([trial.answers[number] for number in chosen]), flush=True)
+            peer = collection.time_peer()
+            for candidates in (None, 256, MOST_CANDIDATES)[: 3 if size <= MOST_CANDIDATES else 1]:
+                print(collection.report([trial.answers[number] for number in chosen], peer, candidates), flush=True)
 
 
 if __name__ == "__main__":

@@ -169,7 +169,6 @@ def test_a_converted_model_is_the_same_model(index, retrievers, tmp_path):
 def test_candidates_come_from_the_engines_clusters(tmp_path, retrievers, monkeypatch):
     monkeypatch.setattr(store, "_PAGES_BEFORE_CLUSTERING", 20)
     monkeypatch.setattr(store, "_PARTITION_TOKENS", 128)
-    monkeypatch.setattr(ranking, "_CANDIDATES", 8)
     index = Index(tmp_path / "index", retrievers["col"], longest_edge=64)
     (tmp_path / "docs").mkdir()
     for count, name in ((30, "sketch_30"), (40, "sketch_30"), (90, "sketch_90")):
@@ -178,7 +177,10 @@ def test_candidates_come_from_the_engines_clusters(tmp_path, retrievers, monkeyp
         index.update(tmp_path / "docs")
         assert {each.name for each in index.store.table.list_indices()} == {name, "text_idx"}
         wanted = tmp_path / "docs" / f"{count - 1}.png"
-        assert ranking.by_vectors(index.store, index.retriever.encode_document(wanted)[0], 1)[0].file == wanted
+        [vectors] = index.retriever.encode_document(wanted)
+        assert ranking.by_vectors(index.store, vectors, 1, candidates=8)[0].file == wanted
+    with pytest.raises(ValueError, match="candidates is from 1"):
+        index.search("oak", candidates=0)
 
 
 def test_an_index_of_format_1_opens(tmp_path):

@@ -17,6 +17,7 @@ def search(
     mode: Annotated[
         Literal["hybrid", "visual", "text"], typer.Option(help="Rank by the pages' look, their text layer, or both.")
     ] = "hybrid",
+    candidates: Annotated[int | None, typer.Option(help="Pages to score in full. More miss less.")] = None,
     as_json: AsJson = False,
     heatmaps: Annotated[Path | None, typer.Option(file_okay=False, help="Write each hit's heat map here.")] = None,
     model: IndexModel = None,
@@ -26,7 +27,7 @@ def search(
 ) -> None:
     """Print the best pages for a query."""
     index = Index(location, model, device=device, precision=precision)
-    hits = index.search(query, top, mode)
+    hits = index.search(query, top, mode, candidates)
     if as_json:
         typer.echo(json.dumps([hit._asdict() for hit in hits], default=str))
     else:

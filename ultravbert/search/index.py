@@ -20,6 +20,7 @@ lazy from .writing import Writer, encode_files
 DEFAULT_MODEL = "athrael-soju/ColUltraVBERT"
 MAX_QUERY_LETTERS = 2000
 MAX_TOP = 1000
+MAX_CANDIDATES = 20_000
 
 type PathLike = str | os.PathLike[str]
 
@@ -165,21 +166,26 @@ class Index:
         for place in {place for path in paths for place in (path, *path.parents)}:
             report.failures.pop(place, None)
 
-    def search(self, query: str, top: int = 10, mode: Mode = "hybrid") -> list[Hit]:
-        """The best pages, best first. The query is plain text, with no operators."""
+    def search(self, query: str, top: int = 10, mode: Mode = "hybrid", candidates: int | None = None) -> list[Hit]:
+        """The best pages, best first. The query is plain text, with no operators.
+
+        ``candidates`` is how many pages are scored in full. More miss less, and take longer.
+        """
         if not query.strip():
             raise ValueError("The query is empty.")
         if len(query) > MAX_QUERY_LETTERS:
             raise ValueError(f"A query can have {MAX_QUERY_LETTERS:,} letters; this one has {len(query):,}.")
         if mode not in ("hybrid", "visual", "text") or not 1 <= top <= MAX_TOP:
             raise ValueError(f"mode is hybrid, visual or text, and top is from 1 to {MAX_TOP:,}.")
+        if candidates is not None and not 1 <= candidates <= MAX_CANDIDATES:
+            raise ValueError(f"candidates is from 1 to {MAX_CANDIDATES:,}.")
         width = self.settings.width
         if not len(self):
             raise ValueError(f"The index at {self.store.location} is empty; add files with `ultravbert index`.")
         if mode == "text":
             return by_text(self.store, query, top)
         [vectors] = self.retriever.vectors([query], "query", width=width)
-        return by_vectors(self.store, vectors, top, query if mode == "hybrid" else None)
+        return by_vectors(self.store, vectors, top, query if mode == "hybrid" else None, candidates)
 
     def page(self, file: PathLike, number: int) -> Page:
         """An indexed page, provided that its file is still what was indexed."""

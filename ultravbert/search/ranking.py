@@ -13,7 +13,7 @@ lazy from .writing import codec_of
 type Mode = Literal["hybrid", "visual", "text"]
 
 # Pages that the engine proposes, to be scored in full: at least so many, and more as the collection grows.
-_CANDIDATES = 256
+_CANDIDATES = 512
 _PAGES_AT_FEWEST_CANDIDATES = 2500
 _TEXT_CANDIDATES = 32
 _COLUMNS = ("id", "path", "page", "has_text")
@@ -31,12 +31,14 @@ def by_text(store: Store, query: str, top: int) -> list[Hit]:
     return _best(rows, np.array([row["_score"] for row in rows]), top)
 
 
-def by_vectors(store: Store, vectors: torch.Tensor, top: int, query: str | None = None) -> list[Hit]:
+def by_vectors(
+    store: Store, vectors: torch.Tensor, top: int, query: str | None = None, candidates: int | None = None
+) -> list[Hit]:
     """With ``query``, the pages' text counts too."""
     settings = store.settings
     assert settings is not None
     columns, size = (*_COLUMNS, "vector" if settings.kind == "bi" else "codes"), len(store)
-    count = max(_CANDIDATES, round(_CANDIDATES * (size / _PAGES_AT_FEWEST_CANDIDATES) ** 0.5), 2 * top)
+    count = max(candidates or round(_CANDIDATES * max(1, size / _PAGES_AT_FEWEST_CANDIDATES) ** 0.5), 2 * top)
     if size <= count:
         rows = store.first(count, columns)
     else:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
@@ -22,7 +23,6 @@ _SETTINGS_KEY = b"ultravbert"
 # Below this the engine scans every sketch in a few milliseconds.
 _PAGES_BEFORE_CLUSTERING = 1000
 _PARTITION_TOKENS = 4096
-_PROBES = 8
 _FRAGMENT_PAGES = 2048
 # On object storage nothing keeps other writers out, so the versions that they may be reading are kept for a while.
 _REMOTE_GRACE = timedelta(hours=1)
@@ -160,7 +160,8 @@ class Store:
     def maintain(self) -> None:
         """Bring the engine's indexes up to date, merge small files, and free what old versions held."""
         try:
-            with self._writing():
+            # The engine warns that readers of the removed versions will fail; ours try again.
+            with self._writing(), warnings.catch_warnings(action="ignore", category=UserWarning):
                 self._build_indexes()
                 self.table.optimize(
                     cleanup_older_than=_REMOTE_GRACE if self.folder is None else timedelta(0),
@@ -183,7 +184,7 @@ class Store:
             sample = self.table.search().select(["sketch"]).limit(256).to_arrow()["sketch"].combine_chunks()
             tokens = pages * len(sample.flatten()) // len(sample)
             partitions = max(1, min(tokens // _PARTITION_TOKENS, int(tokens**0.5)))
-            config = IvfRq("cosine", partitions, num_bits=1, max_iterations=10, sample_rate=64)
+            config = IvfRq("cosine", partitions, num_bits=3, max_iterations=10, sample_rate=64)
             if learnt_from:
                 self.table.drop_index(names["sketch"])
             self.table.create_index("sketch", config=config, name=f"sketch_{pages}")
@@ -191,7 +192,7 @@ class Store:
     def nearest(self, query: np.ndarray, count: int, columns: Sequence[str]) -> list[dict[str, Any]]:
         """Pages by their sketches, or for a Bi model by their vectors."""
         column = "vector" if "vector" in self.schema.names else "sketch"
-        search = self.table.search(query, vector_column_name=column).distance_type("cosine").nprobes(_PROBES)
+        search = self.table.search(query, vector_column_name=column).distance_type("cosine")
         return self._read(search.select([*columns, "_distance"]).limit(count).to_list)
 
     def first(self, count: int, columns: Sequence[str]) -> list[dict[str, Any]]:
