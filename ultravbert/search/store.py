@@ -162,13 +162,14 @@ class Store:
         try:
             # The engine warns that readers of the removed versions will fail; ours try again.
             with self._writing(), warnings.catch_warnings(action="ignore", category=UserWarning):
-                self._build_indexes()
                 self.table.optimize(
                     cleanup_older_than=_REMOTE_GRACE if self.folder is None else timedelta(0),
                     # Under the lock, whatever belongs to no version is left over from a writer that was killed.
                     delete_unverified=self.folder is not None,
                     compaction_options={"target_rows_per_fragment": _FRAGMENT_PAGES},
                 )
+                # Afterwards, or merging files would write a new index a second time.
+                self._build_indexes()
         except OSError as error:
             # Another writer was at the same job, and has done it.
             if "conflict" not in str(error).lower():
