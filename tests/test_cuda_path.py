@@ -18,7 +18,7 @@ def varlen_calls(monkeypatch):
     """Puts a dense rendering of ``varlen_attn``'s documented meaning in its place."""
     calls = []
 
-    def varlen_attn(q, k, v, cu_seq_q, cu_seq_k, max_q, max_k, *, window_size, enable_gqa):
+    def varlen_attn(q, k, v, cu_seq_q, cu_seq_k, max_q, max_k, *, window_size):
         assert cu_seq_q.dtype == torch.int32 and max_q == max_k == cu_seq_q.diff().max()
         calls.append(window_size)
         mixed = []
@@ -26,7 +26,7 @@ def varlen_calls(monkeypatch):
             distance = torch.arange(end - start) - torch.arange(end - start)[:, None]
             mask = None if window_size == (-1, -1) else (-window_size[0] <= distance) & (distance <= window_size[1])
             heads = (x[start:end].transpose(0, 1) for x in (q, k, v))
-            mixed.append(F.scaled_dot_product_attention(*heads, mask, enable_gqa=enable_gqa).transpose(0, 1))
+            mixed.append(F.scaled_dot_product_attention(*heads, mask).transpose(0, 1))
         return torch.cat(mixed)
 
     monkeypatch.setattr(attention, "varlen_attn", varlen_attn)

@@ -110,3 +110,12 @@ def test_a_grid_beyond_the_tags_is_refused(ours):
 def test_bad_settings_are_refused(arguments, message, ours):
     with pytest.raises((ValueError, TypeError), match=message):
         ours(images=models.page(), **arguments)
+
+
+def test_a_torch_without_lanczos_gives_the_same_tiles(ours, monkeypatch):
+    page = models.page(700, 900)
+    expected = ours(page, size=1024, return_tensors="pt").pixel_values
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.11.0"))
+    monkeypatch.delattr(torch.nn.functional, "interpolate")
+    actual = ours(page, size=1024, return_tensors="pt").pixel_values
+    assert (actual.int() - expected.int()).abs().max() <= 2

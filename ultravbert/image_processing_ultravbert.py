@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 from transformers.feature_extraction_utils import BatchFeature
 from transformers.image_processing_utils import BaseImageProcessor
@@ -15,6 +16,8 @@ from .images import ImageLike, to_rgb
 from .remote_code import BUILT_IN_PROCESSOR, PROCESSOR_AUTO_MAP, SavesRemoteCode
 from .tiling import Grid, Plan, Size, Tiling
 
+# The remote code also meets older versions.
+_TORCH_WITH_LANCZOS = "2.12"
 # What the tower and the tiling assume. Saved for the built-in port, which reads them; any other value is refused.
 _FIXED: dict[str, Any] = {
     "resample": 1,
@@ -169,6 +172,8 @@ def _cut(page: Tensor, plan: Plan, out: Tensor) -> None:
 def _resize(page: Tensor, size: Size) -> Tensor:
     if page.shape[1::-1] == size:
         return page
+    if torch.__version__ < _TORCH_WITH_LANCZOS:
+        return torch.from_numpy(np.array(Image.fromarray(page.numpy()).resize(size, Image.Resampling.LANCZOS)))
     return F.interpolate(page[None].permute(0, 3, 1, 2), size[::-1], mode="lanczos", antialias=True)[0].permute(1, 2, 0)
 
 
