@@ -13,6 +13,7 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoProcessor
 import ultravbert
 from tests.support import models
 from tests.support.models import HEADS, assert_close, built_in, for_built_in, tiny_model
+from ultravbert.hardware import cpu_has_bfloat16
 
 _THEIR_NAMES = {"head.decoder.": "lm_head.", "head.": "projection_head."}
 
@@ -180,10 +181,15 @@ def test_full_size_in_bfloat16_is_as_near_float32_as_the_port_is(full_size, full
     inputs = {**full_size_batch, **labels_for("ForMaskedLM", full_size_batch)}
 
     def results(model, inputs):
-        output, _, gradients = backward(model, inputs)
-        tower, text = ([g.flatten() for n, g in sorted(gradients.items()) if part in n] for part in ("vision", "text"))
         with torch.no_grad():
-            return main_output(model(**inputs), inputs), output, torch.cat(tower), torch.cat(text)
+            found = [main_output(model(**inputs), inputs)]
+        # Where bfloat16 is emulated, the port's backward pass takes over five minutes.
+        if cpu_has_bfloat16():
+            output, _, gradients = backward(model, inputs)
+            found.append(output)
+            for part in ("vision", "text"):
+                found.append(torch.cat([each.flatten() for name, each in sorted(gradients.items()) if part in name]))
+        return found
 
     exact = results(built_in(full_size, "ForMaskedLM", dtype=torch.float32), for_built_in(inputs))
     theirs = results(built_in(full_size, "ForMaskedLM", dtype=torch.bfloat16), for_built_in(inputs))
