@@ -15,7 +15,7 @@ from tests.support.processes import ROOT, hub_variables, install, new_environmen
 from ultravbert.licenses import LICENSE_FILES
 from ultravbert.remote_code import MODEL_AUTO_MAP, PROCESSOR_AUTO_MAP, code_files
 
-CODE = {file.name for file in (ROOT / "ultravbert").glob("*.py")} - {"__init__.py"}
+CODE = {file.name for file in (ROOT / "ultravbert").glob("*.py")} - {"__init__.py", "__main__.py"}
 
 
 def test_the_code_is_every_flat_file_and_imports_only_what_the_card_promises():

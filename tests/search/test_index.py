@@ -71,6 +71,7 @@ def test_text_and_hybrid(index, docs):
 
 
 def test_a_scan_is_not_ranked_down_for_having_no_text():
+    assert ranking.fuse(np.array([5.0]), np.array([2.0]), np.array([True])) == [1]
     scores = ranking.fuse(np.array([5.0, 9, 8, 1]), np.array([4.0, 0, 0, 0]), np.array([True, False, True, True]))
     assert scores.tolist() == [0.75, 1, 0.4375, 0]
 

@@ -37,7 +37,7 @@ def index(
         )
     typer.echo(
         f"Files: {report.encoded:,} encoded, {report.reused:,} reused, {report.unchanged:,} unchanged, "
-        f"{report.removed:,} removed. The index holds {len(opened):,} pages."
+        f"{report.removed:,} removed. Pages in the index: {len(opened):,}."
     )
     for folder in dict.fromkeys(path.parent for path in report.out_of_reach):
         typer.echo(f"kept: {one_line(folder)} is missing or empty; --prune drops its files.", err=True)

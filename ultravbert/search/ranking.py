@@ -63,7 +63,7 @@ def fuse(visual: np.ndarray, bm25: np.ndarray, has_text: np.ndarray) -> np.ndarr
 
     A scan has no text to match, which is no evidence against it: its visual score counts twice.
     """
-    looks = (visual - visual.min()) / max(np.ptp(visual), 1e-9)
+    looks = 1 - (visual.max() - visual) / max(np.ptp(visual), 1e-9)
     return np.where(has_text, (looks + bm25 / bm25.max()) / 2, looks) if bm25.any() else looks
 
 
