@@ -15,6 +15,7 @@ from benchmarks.runtimes import runtimes
 from benchmarks.subjects import Subjects, write_checkpoint
 
 from ultravbert.checkpoints.loading import choose_device
+from ultravbert.hardware import fastest_dtype
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PARTS: dict[str, Callable[[Subjects], Iterator[Row | str]]] = {
@@ -37,7 +38,7 @@ QUICK = ["processor", "snippet", "encoding", "accuracy"]
 def main(
     parts: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(PARTS)}, runtimes.")] = None,
     pdfs: Annotated[Path, typer.Option(exists=True, help="A folder of PDFs; first pages are used.")] = EXAMPLES,
-    quick: Annotated[bool, typer.Option("--quick", help=f"Only {', '.join(QUICK)}: 2 rounds at 1,024 px.")] = False,
+    quick: Annotated[bool, typer.Option("--quick", help=f"Only {', '.join(QUICK)}: 2 rounds, small pages.")] = False,
     rounds: int = 5,
     longest_edge: int = 3072,
     device: str = "auto",
@@ -48,12 +49,13 @@ def main(
         available = {"runtimes": partial(runtimes, python=runtimes_python), **available}
     if unknown := set(parts or []) - available.keys():
         raise typer.BadParameter(f"{', '.join(unknown)}: choose from {', '.join(available)}.")
+    target = choose_device(device)
     if quick:
-        rounds, longest_edge = 2, 1024
+        # The peer takes ten seconds a tile where bfloat16 is emulated.
+        rounds, longest_edge = 2, 1024 if fastest_dtype(target) == torch.bfloat16 else 512
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
 
-    target = choose_device(device)
     cpu = f"{torch.cpu.get_capabilities()['cpu_name']} as {torch.backends.cpu.get_cpu_capability()}"
     print(f"{torch.cuda.get_device_name(target) if target.type == 'cuda' else cpu}, {torch.get_num_threads()} threads,")
     print(f"torch {torch.__version__}, transformers {transformers.__version__}, pages at {longest_edge} px\n")

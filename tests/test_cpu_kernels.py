@@ -57,6 +57,18 @@ def test_shifted_attention_and_its_gradient_at_any_size_of_score(dtype, tokens, 
         assert_close(actual, expected, 1e-4 if dtype == torch.float32 else 0.03)
 
 
+@needs_onednn
+@pytest.mark.parametrize("avx512", [False, True])
+def test_the_routes_of_both_kinds_of_cpu_are_exact(avx512, batch, monkeypatch):
+    calls, model = [], tiny_model()
+    for module in (cpu_kernels, onednn):
+        monkeypatch.setattr(module, "cpu_has_avx512", lambda: avx512)
+    monkeypatch.setattr(cpu_kernels, "_MIN_KEYS", 1)
+    monkeypatch.setattr(cpu_kernels, "shifted_attention", lambda *x: calls.append(1) or shifted_attention(*x))
+    assert_close(fast(model, batch), plain(model, batch))
+    assert bool(calls) == avx512
+
+
 def merge_an_adapter(model):
     config = peft.LoraConfig(target_modules=["k_proj", "fc2"], init_lora_weights=False)
     peft.get_peft_model(model, config).merge_and_unload()

@@ -9,8 +9,9 @@ from torch.nn.modules import module as module_hooks
 from torch.utils.checkpoint import checkpoint
 
 from .cpu_attention import shifted_attention
-from .onednn import FUSED_ACTIVATIONS, linear, pack
-from .plain_kernels import Kernels
+from .hardware import cpu_has_avx512
+from .onednn import fuses, linear, pack
+from .plain_kernels import Kernels, activate
 from .weight_cache import derived
 
 # With fewer keys than this, calling oneDNN head by head costs more than it saves.
@@ -61,7 +62,9 @@ class CpuKernels(Kernels):
         self._packed: dict[nn.Module, _Packed] = {}
 
     def linear(self, layer: nn.Module, x: Tensor, activation: str | None = None) -> Tensor:
-        products = self._products((layer,), x, activation) if activation in FUSED_ACTIVATIONS else None
+        if activation is not None and not fuses(activation):
+            return activate(self.linear(layer, x), activation)
+        products = self._products((layer,), x, activation)
         return super().linear(layer, x, activation) if products is None else products[0]
 
     def linears(self, layers: tuple[nn.Module, ...], x: Tensor) -> tuple[Tensor, ...]:
@@ -88,7 +91,8 @@ class CpuKernels(Kernels):
         return checkpoint(block, x, use_reentrant=False) if needs_gradient(x) else block(x)
 
     def attention(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropout: float = 0.0) -> Tensor:
-        fits = mask is None and not dropout and k.shape[1] >= _MIN_KEYS
+        # On AVX2, PyTorch's own attention is the faster.
+        fits = mask is None and not dropout and k.shape[1] >= _MIN_KEYS and cpu_has_avx512()
         if not fits or not q.dtype == k.dtype == v.dtype == self.product_dtype:
             return super().attention(q, k, v, mask, dropout)
         return stack([shifted_attention(*row, self._exact) for row in zip(q, k, v, strict=True)])

@@ -16,6 +16,11 @@ def cpu_has_bfloat16() -> bool:
     return native and allowed and torch.backends.mkldnn.is_available()
 
 
+@cache
+def cpu_has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         fast = torch.cuda.is_bf16_supported(including_emulation=False)

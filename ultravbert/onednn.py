@@ -5,6 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from .hardware import cpu_has_avx512
 from .plain_kernels import GELU
 
 _POST_OPERATIONS: dict[str | None, tuple[str, list[float], str]] = {
@@ -12,7 +13,11 @@ _POST_OPERATIONS: dict[str | None, tuple[str, list[float], str]] = {
     GELU: ("gelu", [], "tanh"),
     "sigmoid": ("sigmoid", [], ""),
 }
-FUSED_ACTIVATIONS = _POST_OPERATIONS.keys()
+
+
+def fuses(activation: str | None) -> bool:
+    """Whether the activation is best left to the product. On AVX2, oneDNN's GELU takes three times PyTorch's time."""
+    return activation in _POST_OPERATIONS and (activation != GELU or cpu_has_avx512())
 
 
 @cache

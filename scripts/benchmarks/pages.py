@@ -89,7 +89,8 @@ def encoding(subjects: Subjects) -> Iterator[Row]:
 @torch.no_grad()
 def accuracy(subjects: Subjects) -> Iterator[str]:
     """Each path against the port in float32, on the starter, where every weight is a real one."""
-    real = Subjects(ultravbert.starter_checkpoint(), subjects.files, subjects.device, 1024, subjects.rounds)
+    edge = min(1024, subjects.longest_edge)
+    real = Subjects(ultravbert.starter_checkpoint(), subjects.files, subjects.device, edge, subjects.rounds)
     tiling = real.processor(True).image_processor.tiling()
     pages = [page.render(tiling) for page in real.pages[:: max(1, len(real.pages) // real.rounds)][: real.rounds]]
 
