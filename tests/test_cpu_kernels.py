@@ -64,6 +64,7 @@ def test_the_routes_of_both_kinds_of_cpu_are_exact(avx512, batch, monkeypatch):
     for module in (cpu_kernels, onednn):
         monkeypatch.setattr(module, "cpu_has_avx512", lambda: avx512)
     monkeypatch.setattr(cpu_kernels, "_MIN_KEYS", 1)
+    monkeypatch.setattr(cpu_kernels, "_MAX_AVX2_ROWS", 32)
     monkeypatch.setattr(cpu_kernels, "shifted_attention", lambda *x: calls.append(1) or shifted_attention(*x))
     assert_close(fast(model, batch), plain(model, batch))
     assert bool(calls) == avx512

@@ -16,6 +16,8 @@ from .weight_cache import derived
 
 # With fewer keys than this, calling oneDNN head by head costs more than it saves.
 _MIN_KEYS = 384
+# On AVX2, PyTorch's own product overtakes oneDNN's packed one at about this many rows.
+_MAX_AVX2_ROWS = 384
 
 
 class _Packed(NamedTuple):
@@ -73,6 +75,8 @@ class CpuKernels(Kernels):
     def _products(self, layers: tuple[nn.Module, ...], x: Tensor, activation: str | None) -> tuple[Tensor, ...] | None:
         tensors = parameters_if_plain(layers)
         if tensors is None or needs_gradient(x, *tensors) or not x.numel():
+            return None
+        if x.numel() > _MAX_AVX2_ROWS * x.shape[-1] and not cpu_has_avx512():
             return None
         # Checked for staleness once a pass, however many chunks there are.
         if (packed := self._packed.get(layers[0])) is None:

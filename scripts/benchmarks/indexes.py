@@ -10,10 +10,12 @@ from .measure import Row, interleave
 from .recipes import write_pages
 from .subjects import Subjects
 
+_PAGES = 2
+
 
 def indexing(subjects: Subjects) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
-        pdf = write_pages(subjects, Path(scratch) / "pages.pdf", 4)
+        pdf = write_pages(subjects, Path(scratch) / "pages.pdf", _PAGES)
         indexes = [Index(Path(scratch) / str(turn), "starter", device=str(subjects.device)) for turn in range(2)]
         retriever, _ = (index.load(create=True) for index in indexes)
         for index in indexes:
@@ -22,4 +24,4 @@ def indexing(subjects: Subjects) -> Iterator[Row]:
         bare, ours = interleave(
             2, lambda: retriever.encode_document(pdf, progress=False), lambda: next(fresh).update(pdf)
         )
-    yield Row("4 pages: the bare encoder (left) and indexing", bare, ours, note="both ours")
+    yield Row(f"{_PAGES} pages: the bare encoder (left) and indexing", bare, ours, note="both ours")
