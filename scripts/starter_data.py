@@ -53,8 +53,10 @@ def _sample(folder: Path, target: Path, count: int) -> int:
     files = sorted(file for file in folder.rglob("*.pdf*", case_sensitive=False) if file.is_file())
     pages = [page for file in files if not file.is_symlink() for page in _english_pages(file, count, rng)]
     sample = pdfium.PdfDocument.new()
-    for pdf, index in rng.sample(pages, min(count, len(pages))):
-        sample.import_pages(pdf, [index])
+    chosen = rng.sample(pages, min(count, len(pages)))
+    # One call for each document, or its fonts would be copied with every page.
+    for source in dict.fromkeys(pdf for pdf, _ in chosen):
+        sample.import_pages(source, [index for pdf, index in chosen if pdf is source])
     if len(sample):
         sample.save(target)
     return len(sample)

@@ -15,7 +15,7 @@ from ultravbert.training.run_folder import TRAINED, checkpoints
 
 
 def main(name: str, run: Path) -> None:
-    """NAME is shared, base, col or bi. RUN is the folder that holds the run's checkpoints."""
+    """NAME is base, col or bi. RUN is the folder that holds the run's checkpoints."""
     latest = checkpoints(run)[-1]
     settings, adapter = json.loads((latest / "run.json").read_bytes())["settings"], dict[str, Tensor]()
     # Retrievers are trained with alpha equal to the rank.

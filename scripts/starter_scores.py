@@ -137,11 +137,11 @@ def compression(trial: Trial, queries: list[Tensor], pages: list[Tensor], bm25: 
 
 def main(
     pdfs: Path,
-    parts: Annotated[list[str], typer.Argument(help="Any of fill, col, bi, scans, int8, parent.")],
+    parts: Annotated[list[str], typer.Argument(help="Any of fill, col, scans, int8, parent.")],
     work: Path = Path("starter-work"),
     base: str = "starter-base",
     col: str = "starter-col",
-    bi: str = "starter-bi",
+    bi: Annotated[str | None, typer.Option(help="A Bi retriever to score too.")] = None,
 ) -> None:
     trial, cache, parent = Trial(pdfs, work / "pages"), work / "features", str(work / "parent")
     print(f"{trial.phrases} phrases and {len(trial.queries) - trial.phrases} questions, among {len(trial.pages)} pages")
@@ -158,7 +158,7 @@ def main(
                 f"fill, {'wrong' if wrong else 'right'} page: {fill_accuracy(base, trial.own, cache, wrong)}",
                 flush=True,
             )
-    if "bi" in parts:
+    if bi is not None:
         run("Bi", bi)
     if {"col", "scans", "int8"} & set(parts):
         retriever, queries, pages = run("Col", col)
@@ -171,7 +171,7 @@ def main(
         if "scans" in parts:
             trial.report("Col, scans", maxsim(queries, encode(retriever, list(map(Scan, trial.own)), cache) + others))
         if "int8" in parts:
-            quantized = Retriever.from_pretrained(col, precision="int8").encode_document(trial.own)
+            quantized = Retriever.from_pretrained(col, device="cpu", precision="int8").encode_document(trial.own)
             trial.report("Col, int8", maxsim(queries, quantized + others))
     if "parent" in parts:
         print(f"fill, the untrained parent: {fill_accuracy(parent, trial.own, cache, False)}", flush=True)

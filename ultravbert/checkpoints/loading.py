@@ -11,12 +11,13 @@ from ultravbert.modeling_ultravbert import UltraVBertPreTrainedModel
 from ultravbert.processing_ultravbert import UltraVBertProcessor
 
 from .folders import UnreachableModelError, fetch, read_config, reading_weights, weight_files
-from .starter import KINDS, STARTER, StarterKind, starter_checkpoint
+from .starter import KINDS, STARTER, starter_checkpoint
 
 
-def find_checkpoint(name: str | Path, starter_kind: StarterKind = "base") -> Path:
-    """The local folder of a Hub name, a folder, ``starter``, or one kind of it such as ``starter-bi``."""
-    starters = {STARTER: starter_kind} | {f"{STARTER}-{kind}": kind for kind in KINDS}
+def find_checkpoint(name: str | Path, wanted: str = "base") -> Path:
+    """The local folder of a Hub name, a folder, ``starter``, or one kind of it such as ``starter-col``."""
+    starters = {f"{STARTER}-{kind}": kind for kind in KINDS}
+    starters[STARTER] = starters.get(f"{STARTER}-{wanted}", "base")
     try:
         folder = starter_checkpoint(starters[name]) if name in starters else fetch(name)
     except UnreachableModelError as error:

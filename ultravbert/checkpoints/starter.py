@@ -17,10 +17,10 @@ from .assemble import recast_smolvlm, save_checkpoint
 from .folders import new_folder
 lazy from .retrievers import open_pipeline, save_pipeline
 
-type StarterKind = Literal["base", "col", "bi"]
+type StarterKind = Literal["base", "col"]
 
 STARTER = "starter"
-KINDS: tuple[StarterKind, ...] = ("base", "col", "bi")
+KINDS: tuple[StarterKind, ...] = ("base", "col")
 PARENT = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PARENT_REVISION = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
 ADAPTERS = Path(__file__).with_name("starter_adapters")
@@ -28,7 +28,7 @@ LONGEST_EDGE = 1536
 
 
 def starter_checkpoint(kind: StarterKind = "base") -> Path:
-    """The folder of the masked-LM starter, or of its Col or Bi retriever. The first call downloads 0.5 GB."""
+    """The folder of the masked-LM starter, or of its Col retriever. The first call downloads 0.5 GB."""
     if kind not in KINDS:
         raise ValueError(f"kind is one of {', '.join(KINDS)}, not {kind!r}.")
     # The folder carries the code, so new code needs a new folder.
@@ -43,19 +43,18 @@ def starter_checkpoint(kind: StarterKind = "base") -> Path:
 
 
 def _build(kind: StarterKind, folder: Path) -> None:
-    """Each kind has an adapter of its own on a shared one, so improving one kind leaves the others' weights alone."""
-    adapter, about = load_file(ADAPTERS / f"{kind}.safetensors"), (ADAPTERS / "card.md").read_text("utf-8").strip()
+    """A retriever's adapter goes on top of the base's."""
+    about = (ADAPTERS / "card.md").read_text("utf-8").strip()
     config, tensors, tokenizer = recast_smolvlm(PARENT, PARENT_REVISION)
-    merge_adapter(tensors, load_file(ADAPTERS / "shared.safetensors"))
+    merge_adapter(tensors, load_file(ADAPTERS / "base.safetensors"))
     if kind == "base":
-        merge_adapter(tensors, adapter)
         with new_folder(folder) as draft:
             save_checkpoint(config, tensors, tokenizer, draft, about, LONGEST_EDGE)
         return
     with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as scratch:
         save_checkpoint(config, tensors, tokenizer, Path(scratch), about, LONGEST_EDGE)
         pipeline = open_pipeline(Path(scratch), kind, {"dtype": torch.bfloat16})
-        merge_adapter(pipeline.state_dict(), adapter)
+        merge_adapter(pipeline.state_dict(), load_file(ADAPTERS / f"{kind}.safetensors"))
         save_pipeline(pipeline, folder, folder.name, about)
 
 
