@@ -44,6 +44,8 @@ def write(location, model, docs, variables, ready, file_size_limit):
     torch.set_num_threads(1)
     writing._COMMIT_PAGES, writing._COMMITS_BETWEEN_UPKEEP = 1, 3
     if file_size_limit:
+        # pytest captures output in a file, which the limit would hit first.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
     try:
         Index(location, model).update(docs, on_progress=lambda *_: ready.set())

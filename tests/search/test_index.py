@@ -143,7 +143,7 @@ def test_the_commands(command, retrievers, tmp_path, capsys):
     with pytest.raises(SystemExit, match="1"):
         command("index", ".", "--index", "my index", "--model", retrievers["col"])
     output = capsys.readouterr()
-    assert "4 encoded" in output.out and "8 pages" in output.out and "broken.png: the file is empty, dam" in output.err
+    assert "4 encoded" in output.out and "index: 8" in output.out and "broken.png: the file is empty, dam" in output.err
 
     for number, name in enumerate(names):
         [hit] = json.loads(command("search", f"word{'s' * number}x", "--index", "my index", "--json", "--mode", "text"))
