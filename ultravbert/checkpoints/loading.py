@@ -1,5 +1,6 @@
 """From a name on the command line to a model that is ready to run."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from .folders import UnreachableModelError, fetch, read_config, reading_weights,
 from .starter import KINDS, STARTER, starter_checkpoint
 
 
-def find_checkpoint(name: str | Path, wanted: str = "base") -> Path:
+def find_checkpoint(name: str | os.PathLike[str], wanted: str = "base") -> Path:
     """The local folder of a Hub name, a folder, ``starter``, or one kind of it such as ``starter-col``."""
+    name = name if isinstance(name, str) else Path(name)
     starters = {f"{STARTER}-{kind}": kind for kind in KINDS}
     starters[STARTER] = starters.get(f"{STARTER}-{wanted}", "base")
     try:

@@ -16,11 +16,10 @@ def train(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be trained, and on what.")] = False,
 ) -> None:
     """Train with masked language modelling. The same command resumes a run that was stopped."""
-    stages = load_recipe(recipe, overrides or [])
     if dry_run:
-        for line in describe(stages):
+        for line in describe(load_recipe(recipe, overrides or [])):
             typer.echo(line)
         return
-    folder = run_recipe(stages, output or Path("runs", Path(recipe).stem))
+    folder = run_recipe(recipe, output, overrides or [])
     if processes().is_main_process:
         typer.echo(f"Wrote {folder}")

@@ -20,6 +20,12 @@ _BEIR = ("corpus", "queries", "qrels")
 _TEXT_COLUMNS = ("text", "markdown")
 
 
+def decode_image(content: bytes, name: str) -> Image.Image:
+    """A data set's stored image. ``name`` is what an error calls it."""
+    with reading(name):
+        return to_rgb(Image.open(io.BytesIO(content), formats=FORMATS))
+
+
 @dataclass(frozen=True)
 class StoredPage:
     rows: Any
@@ -30,8 +36,7 @@ class StoredPage:
         stored = self.rows[self.index]["image"]
         if not stored["bytes"]:
             return to_rgb(stored["path"])
-        with reading(f"row {self.index + 1}"):
-            return to_rgb(Image.open(io.BytesIO(stored["bytes"]), formats=FORMATS))
+        return decode_image(stored["bytes"], f"row {self.index + 1}")
 
     def text(self, password: str | None = None) -> str:
         column = next((name for name in _TEXT_COLUMNS if name in self.rows.column_names), None)

@@ -56,10 +56,7 @@ class Retriever:
         """
         if kind not in (None, "col", "bi"):
             raise ValueError(f"kind is 'col' or 'bi', not {kind!r}.")
-        folder, target = (
-            find_checkpoint(name if isinstance(name, str) else Path(name), kind or "col"),
-            choose_device(device),
-        )
+        folder, target = find_checkpoint(name, kind or "col"), choose_device(device)
         if (kind := kind or retriever_kind(folder)) is None:
             raise ValueError(f"{name} is a base checkpoint and not a retriever; make one with `ultravbert finetune`.")
         retriever = cls(open_pipeline(folder, kind, precision_options(target, precision)).to(target))

@@ -83,7 +83,7 @@ class Index:
             if self._retriever is None:
                 recorded = self.store.open() if create else self.settings
                 name = self._model or (DEFAULT_MODEL if recorded is None else recorded.model)
-                folder = find_checkpoint(name if isinstance(name, str) else Path(name), "col")
+                folder = find_checkpoint(name, "col")
                 edge = self._longest_edge or (None if recorded is None else recorded.longest_edge)
                 retriever = Retriever.from_pretrained(
                     folder, device=self._device, precision=self._precision, longest_edge=edge

@@ -18,10 +18,6 @@ def is_frozen(module: nn.Module) -> bool:
     return not any(parameter.requires_grad for parameter in module.parameters())
 
 
-def tile_keys(tiles: Tensor) -> list[str]:
-    return [xxhash.xxh3_128_hexdigest(tile.contiguous().numpy().data) for tile in tiles]
-
-
 class FeatureCache:
     """Files are named by the tile's pixels, in a folder named by the weights, so runs can share a cache safely.
 
@@ -41,7 +37,11 @@ class FeatureCache:
 
     def image_tokens(self, tiles: Tensor) -> Tensor:
         """uint8 (tiles, H, W, 3) on the host to (tiles, tokens, width)."""
-        keys = tile_keys(tiles)
+        return self._finish(self.fetch(tiles)[1])
+
+    def fetch(self, tiles: Tensor) -> tuple[list[str], list[Tensor | None]]:
+        """Each tile's key and features. Those that are not on disk yet are computed and stored."""
+        keys = [xxhash.xxh3_128_hexdigest(tile.contiguous().numpy().data) for tile in tiles]
         found = {key: self._read(key) for key in keys}
         missing = [keys.index(key) for key, features in found.items() if features is None]
         size = 1 if self.encoder.device.type == "cpu" else 64
@@ -50,10 +50,10 @@ class FeatureCache:
             for place, features in zip(places, self._compute(tiles[places]), strict=True):
                 found[keys[place]] = features
                 self._write(keys[place], features)
-        return self._finish([found[key] for key in keys])
+        return keys, [found[key] for key in keys]
 
     def stored_tokens(self, keys: Sequence[str]) -> Tensor | None:
-        """The same without the pixels, if every tile is on disk."""
+        """``image_tokens`` without the pixels, if every tile is on disk."""
         found = list(map(self._read, keys))
         return None if any(features is None for features in found) else self._finish(found)
 

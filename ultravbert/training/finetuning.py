@@ -21,7 +21,7 @@ from ultravbert.retrieval.retriever import Retriever
 
 from .contrastive import retrieval_loss
 from .feature_cache import FeatureCache
-from .launch import training_dtype
+from .launch import tokens_per_pass, training_dtype
 from .page_store import PageStore
 from .pair_batches import Pair, mine_negatives
 from .pair_trainer import Finetuning, pair_trainer
@@ -72,13 +72,13 @@ def finetune(
         checkpoint, _ = checkpoint_to_resume(work, identity)
         dtype, device = training_dtype(settings.precision), processes().device
         torch.manual_seed(settings.seed)
-        start = find_checkpoint(model if isinstance(model, str) else Path(model), kind)
+        start = find_checkpoint(model, kind)
         retriever = Retriever.from_pretrained(
             start, kind=kind, device=str(device), precision="float32", longest_edge=settings.longest_edge
         )
         pipeline, encoder = retriever.pipeline, retriever.pipeline[0].model
         widths = sorted({*(settings.widths or (w for w in _MATRYOSHKA_WIDTHS if w < retriever.width)), retriever.width})
-        tokens = mini_batch_tokens or (2048 if device.type == "cpu" else 16_384)
+        tokens = mini_batch_tokens or tokens_per_pass(device)
         loss = retrieval_loss(pipeline, settings.temperature, widths, tokens)
         lora = Adapters(method="lora", rank=settings.rank, alpha=settings.rank, dropout=0)
         adapted = add_adapters(encoder, [encoder.text_model], lora)

@@ -13,6 +13,11 @@ def training_dtype(precision: str) -> torch.dtype:
     return fastest_dtype(processes().device) if precision == "auto" else getattr(torch, precision)
 
 
+def tokens_per_pass(device: torch.device) -> int:
+    # More are no faster on a CPU.
+    return 2048 if device.type == "cpu" else 16_384
+
+
 def trainer_arguments(arguments_class: Any, folder: Path, dtype: torch.dtype, seed: int, **settings: Any) -> Any:
     arguments = arguments_class(
         output_dir=str(folder),

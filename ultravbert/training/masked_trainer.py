@@ -17,15 +17,13 @@ from ultravbert.retrieval.processes import processes
 from .feature_cache import FeatureCache, is_frozen
 from .feed import Feed, LaneStates
 from .held_out import HeldOut
-from .launch import trainer_arguments, training_dtype
+from .launch import tokens_per_pass, trainer_arguments, training_dtype
 from .mixing import Data, Tally, tokens_by_category
 from .parameters import Trainable, narrow_frozen
 from .recipe import Recipe
 from .rows import Row, pack
 from .run_folder import AtomicCheckpoints, checkpoint_to_resume
 
-# Larger packs are no faster on a CPU.
-_PACK_TOKENS = {"cpu": 2048, "other": 16_384}
 _GPU_WORKERS = 8
 
 
@@ -64,7 +62,7 @@ class MaskedTrainer(AtomicCheckpoints, Trainer):
         super().__init__(model, arguments, eval_dataset=held_out, optimizers=(optimizer, schedule(optimizer, recipe)))
 
         self.on_cpu = model.device.type == "cpu"
-        self.pack_tokens = recipe.run.pack_tokens or _PACK_TOKENS["cpu" if self.on_cpu else "other"]
+        self.pack_tokens = recipe.run.pack_tokens or tokens_per_pass(model.device)
         self.cache = None
         if is_frozen(model.model.vision_model):
             cache_folder = recipe.run.feature_cache or cache_folder

@@ -14,7 +14,7 @@ from ultravbert.retrieval.processes import processes
 from ultravbert.retrieval.progress import progress_bar
 from ultravbert.retrieval.retriever import Retriever
 
-from .feature_cache import FeatureCache, tile_keys
+from .feature_cache import FeatureCache
 
 
 class PageStore:
@@ -34,9 +34,8 @@ class PageStore:
         batches = prepared([self.pages[number] for number in own], self.prepare, state.device, batch_size=1)
         with progress_bar(state.is_main_process and bool(own)) as bar:
             for number, inputs in zip(own, bar.track(batches, len(own), description="Pages"), strict=True):
-                tiles = inputs["pixel_values"][0]
-                self.cache.image_tokens(tiles)
-                found[number] = inputs["input_ids"][0].int(), tuple(tile_keys(tiles))
+                tile_keys, _ = self.cache.fetch(inputs["pixel_values"][0])
+                found[number] = inputs["input_ids"][0].int(), tuple(tile_keys)
         for share in gather_object([found]):
             for number, (ids, keys) in share.items():
                 self.ids[number], self.keys[number] = ids, keys

@@ -1,7 +1,6 @@
 """Each kind of source, and how one of its raw rows becomes an example."""
 
 import hashlib
-import io
 import json
 import random
 from contextlib import closing
@@ -14,7 +13,8 @@ from PIL import Image, ImageDraw
 from ultravbert.documents.folders import PDF, find_documents
 from ultravbert.documents.pages import Page, open_document
 from ultravbert.documents.text_layer import random_span
-from ultravbert.images import FORMATS, reading, to_rgb
+from ultravbert.images import to_rgb
+from ultravbert.retrieval.image_datasets import decode_image
 from ultravbert.tiling import IMAGE, Tiling
 
 from .readers import ListReader, Reader, StreamReader
@@ -155,5 +155,4 @@ def _said(text: str) -> str:
 def _image(stored: str | dict[str, Any], folder: Path) -> Image.Image:
     if isinstance(stored, str) or stored.get("bytes") is None:
         return to_rgb(folder / (stored if isinstance(stored, str) else stored["path"]))
-    with reading("an image"):
-        return to_rgb(Image.open(io.BytesIO(stored["bytes"]), formats=FORMATS))
+    return decode_image(stored["bytes"], "an image")
