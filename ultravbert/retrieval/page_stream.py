@@ -1,6 +1,5 @@
 """Many pages through a model, with rendering, copying and computing overlapped on a GPU."""
 
-import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -14,6 +13,8 @@ from torch.utils.data import DataLoader
 from ultravbert.documents.pages import Page
 from ultravbert.modeling_ultravbert import UltraVBertModel
 from ultravbert.processing_ultravbert import UltraVBertProcessor
+
+from .processes import preload_for_workers
 
 type Inputs = dict[str, Any]
 type Compute = Callable[[Inputs], tuple[Tensor, Tensor]]
@@ -59,8 +60,7 @@ def prepared[Item](
         # On a CPU the model wants every core, and rendering is a hundredth of the work.
         workers = 0 if on_cpu else min((os.process_cpu_count() or 1) - 1, len(items) // _PAGES_PER_WORKER)
     if workers:
-        # Imported once, where each worker of each call would otherwise spend seconds on it.
-        multiprocessing.set_forkserver_preload(["__main__", __name__, prepare.__module__])
+        preload_for_workers(__name__, prepare.__module__)
     return DataLoader(
         list(batched(items, batch_size or (1 if on_cpu else _GPU_BATCH), strict=False)),  # type: ignore[arg-type]
         batch_size=None,

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
+from ultravbert.retrieval.processes import preload_for_workers
+
 from .mixing import Data, Mixer, Tally
-from .rows import Row, pack
+from .rows import Row, join_packs, pack
 
 type LaneStates = dict[str, list[dict[str, Any]]]
 """Each lane's tallies, as JSON."""
@@ -64,10 +66,12 @@ class Feed:
         workers: bool = False,
         pin_memory: bool = False,
     ) -> None:
+        self.pack_tokens = pack_tokens
         self.tallies = {
             lane: [Tally(**tally) for tally in states[str(lane)]] if states else [Tally() for _ in data.sources]
             for lane in own_lanes
         }
+        preload_for_workers(__name__)
         self._packs = {
             lane: iter(
                 DataLoader(
@@ -83,7 +87,18 @@ class Feed:
         }
 
     def step(self) -> Iterator[tuple[dict[str, Tensor], bool]]:
-        """The next step's packs, each with whether it is the last. Lanes take turns, so all workers stay busy."""
+        """The next step's packs, each with whether it is the last."""
+        # Small packs are joined, as a GPU takes as long over one of them as over a full one.
+        waiting: list[dict[str, Tensor]] = []
+        for inputs in self._from_lanes():
+            if waiting and sum(each["input_ids"].numel() for each in (*waiting, inputs)) > self.pack_tokens:
+                yield join_packs(waiting), False
+                waiting = []
+            waiting.append(inputs)
+        yield join_packs(waiting), True
+
+    def _from_lanes(self) -> Iterator[dict[str, Tensor]]:
+        """Lanes take turns, so all workers stay busy."""
         unfinished = list(self._packs)
         while unfinished:
             lane = unfinished.pop(0)
@@ -94,7 +109,7 @@ class Feed:
                 unfinished.append(lane)
             else:
                 self.tallies[lane] = delivery.tallies
-            yield inputs, not unfinished
+            yield inputs
 
     def states(self) -> LaneStates:
         return {str(lane): list(map(asdict, tallies)) for lane, tallies in self.tallies.items()}

@@ -98,11 +98,19 @@ class RowEncoder:
 
 def pack(rows: Sequence[Row]) -> dict[str, Tensor]:
     """The rows end to end. Positions start again at each, which keeps them from attending to each other."""
-    inputs = {
-        "input_ids": torch.cat([row.input_ids for row in rows])[None],
-        "position_ids": torch.cat([torch.arange(len(row.input_ids)) for row in rows])[None],
-        "labels": torch.cat([row.labels for row in rows])[None],
-    }
-    if tiles := [row.tiles for row in rows if row.tiles is not None]:
-        inputs["pixel_values"] = torch.cat(tiles)[None]
-    return inputs
+    return join_packs(list(map(_as_pack, rows)))
+
+
+def join_packs(packs: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
+    # A lone pack is not copied, and so stays in pinned memory.
+    if len(packs) == 1:
+        return packs[0]
+    names = dict.fromkeys(name for each in packs for name in each)
+    return {name: torch.cat([each[name] for each in packs if name in each], dim=1) for name in names}
+
+
+def _as_pack(row: Row) -> dict[str, Tensor]:
+    tensors = {"input_ids": row.input_ids, "position_ids": torch.arange(len(row.input_ids)), "labels": row.labels}
+    if row.tiles is not None:
+        tensors["pixel_values"] = row.tiles
+    return {name: tensor[None] for name, tensor in tensors.items()}
