@@ -13,9 +13,11 @@ import ultravbert
 from tests.support.models import assert_close, tiny_model
 from tests.support.processes import ROOT, run
 from ultravbert import cpu_kernels, kernel_choice, onednn, weight_cache
+from ultravbert.band import Band
 from ultravbert.cpu_attention import shifted_attention
 from ultravbert.hardware import cpu_has_bfloat16
 from ultravbert.int8_kernels import Int8Linear
+from ultravbert.norms import RMSNorm
 
 needs_onednn = pytest.mark.skipif(not onednn.has_int8(), reason="the fast path is for x86 CPUs")
 FAST_TYPES = [torch.float32, torch.bfloat16] if cpu_has_bfloat16() else [torch.float32]
@@ -31,8 +33,9 @@ def fast(model, batch):
         return model(**batch)[0]
 
 
-def sdpa(q, k, v):
-    return F.scaled_dot_product_attention(*(x.transpose(0, 1) for x in (q, k, v)), enable_gqa=True).transpose(0, 1)
+def sdpa(q, k, v, mask=None):
+    heads = (x.transpose(0, 1) for x in (q, k, v))
+    return F.scaled_dot_product_attention(*heads, mask, enable_gqa=True).transpose(0, 1)
 
 
 @needs_onednn
@@ -55,6 +58,32 @@ def test_shifted_attention_and_its_gradient_at_any_size_of_score(dtype, tokens, 
     assert calls == redone
     for actual, expected in zip(ours, results(sdpa, torch.float64), strict=True):
         assert_close(actual, expected, 1e-4 if dtype == torch.float32 else 0.03)
+
+
+@needs_onednn
+@pytest.mark.parametrize("dtype", FAST_TYPES)
+@pytest.mark.parametrize(("window", "offset"), [(8, 0), (128, 0), (300, 0), (128, 200)])
+def test_banded_attention_and_its_gradient_across_sequences_and_holes(dtype, window, offset, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "cpu_has_avx512", lambda: True)
+    coordinates = torch.cat([torch.arange(250), torch.arange(255, 600), torch.arange(2000, 2174)])
+    q, k, v = (torch.randn(len(coordinates), heads, 16).to(dtype) for heads in (4, 2, 2))
+    k[..., 0], q[..., 0], q[:, 1, 0] = 4, 0, offset
+    inputs, gradient = [x.requires_grad_() for x in (q, k, v)], torch.randn_like(q)
+    ours = cpu_kernels.CpuKernels(dtype, dtype).band_attention(*inputs, Band(coordinates, window))
+    dense = sdpa(*(x.double() for x in inputs), (coordinates[:, None] - coordinates).abs() <= window).to(dtype)
+    found, wanted = ([mixed, *torch.autograd.grad(mixed, inputs, gradient)] for mixed in (ours, dense))
+    for actual, expected in zip(found, wanted, strict=True):
+        assert_close(actual[..., 1:], expected[..., 1:], 1e-4 if dtype == torch.float32 else 0.03)
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.float64, 1e-12), (torch.float32, 1e-5), (torch.bfloat16, 0.02)])
+def test_the_gradient_of_the_norm(dtype, bound):
+    norm, x = RMSNorm(48, 0.1).to(dtype), (2 + torch.randn(3, 7, 48)).to(dtype).requires_grad_()
+    torch.nn.init.normal_(norm.weight, 1)
+    gradient, inputs = 1 + torch.randn_like(x), [x, norm.weight]
+    exact = F.rms_norm(x.double(), [48], norm.weight.double(), 0.1).to(dtype)
+    for actual, expected in zip(*(torch.autograd.grad(y, inputs, gradient) for y in (norm(x), exact)), strict=True):
+        assert_close(actual, expected, bound)
 
 
 @needs_onednn

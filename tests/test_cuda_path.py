@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from tests.support.models import assert_close, tiny_model
 from tests.support.processes import EXAMPLE
-from ultravbert import attention, token_layout
+from ultravbert import cuda_attention, token_layout
 from ultravbert.documents.pages import list_pages
 from ultravbert.retrieval.page_stream import encode_pages
 
@@ -29,7 +29,7 @@ def varlen_calls(monkeypatch):
             mixed.append(F.scaled_dot_product_attention(*heads, mask).transpose(0, 1))
         return torch.cat(mixed)
 
-    monkeypatch.setattr(attention, "varlen_attn", varlen_attn)
+    monkeypatch.setattr(cuda_attention, "varlen_attn", varlen_attn)
     monkeypatch.setattr(token_layout, "supports_flash_attention", lambda device: True)
     return calls
 

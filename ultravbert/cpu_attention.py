@@ -1,4 +1,4 @@
-"""Unmasked attention as oneDNN products, a head at a time. Shapes are (tokens, heads, head_dim).
+"""Attention as oneDNN products, a head at a time. Shapes are (tokens, heads, head_dim).
 
 A softmax between the products would cost a pass over the scores and, in bfloat16, round them first. oneDNN can fuse
 a sigmoid into a product, though not an exponential. Far below zero they are the same function, so we take
@@ -6,12 +6,13 @@ a sigmoid into a product, though not an exponential. Far below zero they are the
 precision; a head where it was not is computed again by the caller's ``exact``.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .band import Span
 from .onednn import linear
 
 SHIFT = 60.0
@@ -22,21 +23,30 @@ _SUM_RANGE = {torch.bfloat16: (2.0**-106, 2.0**-10), torch.float32: (2.0**-100, 
 _ROWS = 1024
 
 
-def _blocks(q: Tensor, k: Tensor) -> Iterator[tuple[slice, int, int]]:
-    """Rows of queries, their head, and its head of keys and values."""
-    tokens, heads = q.shape[:2]
+def _all_keys(tokens: int) -> list[Span]:
     size = -(-tokens // max(1, round(tokens / _ROWS)))
-    for head in range(heads):
-        for start in range(0, tokens, size):
-            yield slice(start, start + size), head, head * k.shape[1] // heads
+    return [Span(slice(start, start + size), slice(None)) for start in range(0, tokens, size)]
+
+
+def _heads(q: Tensor, k: Tensor) -> Iterator[tuple[int, int]]:
+    """Each head of queries, with its head of keys and values."""
+    return ((head, head * k.shape[1] // q.shape[1]) for head in range(q.shape[1]))
+
+
+def _weights(left: Tensor, right: Tensor, mask: Tensor | None) -> Tensor:
+    weights = linear(left, right, left.new_full((len(right),), -SHIFT), "sigmoid")
+    return weights if mask is None else weights.mul_(mask)
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     return linear(left, right.contiguous().T)
 
 
-def shifted_attention(q: Tensor, k: Tensor, v: Tensor, exact: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Tensor:
-    mixed, in_range = _ShiftedAttention.apply(q * q.shape[-1] ** -0.5, k, v)
+def shifted_attention(
+    q: Tensor, k: Tensor, v: Tensor, exact: Callable[[Tensor, Tensor, Tensor], Tensor], spans: Sequence[Span] = ()
+) -> Tensor:
+    """Without ``spans``, every query sees every key."""
+    mixed, in_range = _ShiftedAttention.apply(q * q.shape[-1] ** -0.5, k, v, spans or _all_keys(len(q)))
     if in_range.all():
         return mixed
     heads = (~in_range).nonzero()[:, 0]
@@ -46,33 +56,37 @@ def shifted_attention(q: Tensor, k: Tensor, v: Tensor, exact: Callable[[Tensor, 
 
 class _ShiftedAttention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        shift = q.new_full((len(k),), -SHIFT)
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, spans: Sequence[Span]) -> tuple[Tensor, Tensor]:
         mixed, sums = torch.empty_like(q), q.new_empty(q.shape[1], len(q))
-        for rows, head, shared in _blocks(q, k):
-            weights = linear(q[rows, head], k[:, shared].contiguous(), shift, "sigmoid")
-            total = torch.sum(weights, dim=1, out=sums[head, rows])
-            torch.div(_product(weights, v[:, shared]), total[:, None], out=mixed[rows, head])
+        for head, shared in _heads(q, k):
+            keys, values = k[:, shared].contiguous(), v[:, shared].contiguous()
+            for rows, reach, masks in spans:
+                weights = _weights(q[rows, head], keys[reach], masks and masks[0])
+                total = torch.sum(weights, dim=1, out=sums[head, rows])
+                torch.div(_product(weights, values[reach]), total[:, None], out=mixed[rows, head])
+        ctx.spans = spans
         in_range = (sums == sums.clamp(*_SUM_RANGE[q.dtype])).all(dim=1)
         ctx.save_for_backward(q, k, v, mixed, sums, in_range)
         return mixed, in_range
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         q, k, v, mixed, sums, in_range = ctx.saved_tensors
         # With the normalisation moved onto the gradient, the weights can stay as the sigmoid gives them.
         gradient = (gradient / sums.T[..., None]).to(q.dtype)
         baselines = -(gradient.float() * mixed).sum(dim=-1).T.contiguous()
         dq, dk, dv = torch.zeros_like(q), torch.zeros_like(k), torch.zeros_like(v)
-        for rows, head, shared in _blocks(q, k):
+        for head, shared in _heads(q, k):
             if not in_range[head]:
                 continue
-            queries, keys, incoming = q[rows, head].contiguous(), k[:, shared], gradient[rows, head].contiguous()
-            # Keys by queries, so that each query's baseline is a bias, subtracted before the product is rounded.
-            weights = linear(keys, queries, q.new_full((len(queries),), -SHIFT), "sigmoid")
-            d_scores = linear(v[:, shared], incoming, baselines[head, rows]).mul_(weights)
-            dv[:, shared] += _product(weights, incoming)
-            dk[:, shared] += _product(d_scores, queries)
-            dq[rows, head] = _product(keys.T, d_scores).T
-        return dq, dk, dv
+            keys, values = k[:, shared].contiguous(), v[:, shared].contiguous()
+            for rows, reach, masks in ctx.spans:
+                queries, incoming = q[rows, head].contiguous(), gradient[rows, head].contiguous()
+                # Keys by queries, so that each query's baseline is a bias, subtracted before the product is rounded.
+                weights = _weights(keys[reach], queries, masks and masks[1])
+                d_scores = linear(values[reach], incoming, baselines[head, rows]).mul_(weights)
+                dv[reach, shared].add_(_product(weights, incoming))
+                dk[reach, shared].add_(_product(d_scores, queries))
+                dq[rows, head] = _product(keys[reach].T, d_scores).T
+        return dq, dk, dv, None

@@ -1,6 +1,7 @@
 """The exact fast path on x86 CPUs: packed and fused oneDNN products, and attention made of them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as module_hooks
 from torch.utils.checkpoint import checkpoint
 
+from .band import Band
 from .cpu_attention import shifted_attention
 from .hardware import cpu_has_avx512
 from .onednn import fuses, linear, pack
@@ -95,11 +97,18 @@ class CpuKernels(Kernels):
         return checkpoint(block, x, use_reentrant=False) if needs_gradient(x) else block(x)
 
     def attention(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropout: float = 0.0) -> Tensor:
-        # On AVX2, PyTorch's own attention is the faster.
-        fits = mask is None and not dropout and k.shape[1] >= _MIN_KEYS and cpu_has_avx512()
-        if not fits or not q.dtype == k.dtype == v.dtype == self.product_dtype:
+        if mask is not None or dropout or not self._shifts(q, k, v):
             return super().attention(q, k, v, mask, dropout)
         return stack([shifted_attention(*row, self._exact) for row in zip(q, k, v, strict=True)])
+
+    def band_attention(self, q: Tensor, k: Tensor, v: Tensor, band: Band, dropout: float = 0.0) -> Tensor:
+        if dropout or not self._shifts(q, k, v):
+            return super().band_attention(q, k, v, band, dropout)
+        return shifted_attention(q, k, v, partial(band.attend, super().attention), band.spans(q.dtype))
+
+    def _shifts(self, q: Tensor, k: Tensor, v: Tensor) -> bool:
+        # On AVX2, PyTorch's own attention is the faster.
+        return k.shape[-3] >= _MIN_KEYS and cpu_has_avx512() and q.dtype == k.dtype == v.dtype == self.product_dtype
 
     def _exact(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return super().attention(q[None], k[None], v[None])[0]

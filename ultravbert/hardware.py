@@ -1,4 +1,4 @@
-"""What this machine computes quickly."""
+"""What a pass runs on, and what that computes quickly."""
 
 import os
 from functools import cache
@@ -27,3 +27,8 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     else:
         fast = device.type == "cpu" and cpu_has_bfloat16()
     return torch.bfloat16 if fast else torch.float32
+
+
+def is_being_traced() -> bool:
+    """Whether a compiler or an exporter is recording the pass, which must then be plain and of fixed shapes."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()

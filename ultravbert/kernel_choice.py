@@ -3,16 +3,11 @@
 import torch
 
 from .cpu_kernels import CpuKernels
-from .hardware import cpu_has_bfloat16
+from .hardware import cpu_has_bfloat16, is_being_traced
 from .int8_kernels import Int8Kernels
 from .onednn import has_int8, has_linear
 from .plain_kernels import Kernels, RecordingKernels
 from .vision_encoder import VisionEncoder
-
-
-def is_being_traced() -> bool:
-    """Whether a compiler or an exporter is recording the pass, which must then be plain and of fixed shapes."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 def choose_kernels(

@@ -16,8 +16,9 @@ from transformers.utils import can_return_tuple, torch_compilable_check
 
 from .configuration_ultravbert import UltraVBertConfig
 from .connector import Connector
+from .hardware import is_being_traced
 from .heads import IGNORED, MaskedLMHead, class_loss, pool, sequence_loss
-from .kernel_choice import choose_kernels, is_being_traced
+from .kernel_choice import choose_kernels
 from .plain_kernels import Kernels, RecordingKernels
 from .pretrained import UltraVBertPreTrainedModel
 from .text_encoder import TextEncoder

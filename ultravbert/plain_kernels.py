@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from transformers.activations import ACT2FN
 
+from .band import Band
+
 GELU = "gelu_pytorch_tanh"
 
 
@@ -35,7 +37,7 @@ class Kernels:
         return tuple(self.linear(layer, x) for layer in layers)
 
     def feed_forward(self, block: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """Run a norm and its MLP, the part of a layer with the widest activations."""
+        """Run a norm and its MLP in the tower, the part of a layer with the widest activations."""
         return block(x)
 
     def attention(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropout: float = 0.0) -> Tensor:
@@ -43,6 +45,10 @@ class Kernels:
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         mixed = F.scaled_dot_product_attention(q, k, v, mask, dropout, enable_gqa=k.shape[1] != q.shape[1])
         return mixed.transpose(1, 2)
+
+    def band_attention(self, q: Tensor, k: Tensor, v: Tensor, band: Band, dropout: float = 0.0) -> Tensor:
+        """(tokens, heads, head_dim) in and out."""
+        return band.attend(self.attention, q, k, v, dropout)
 
 
 class RecordingKernels(Kernels):

@@ -73,7 +73,7 @@ class TextLayer(GradientCheckpointingLayer):
 
     def forward(self, x: Tensor, rotation: Rotation, attend: Attend, kernels: Kernels) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), rotation, attend, kernels)
-        return x + kernels.feed_forward(lambda x: self.mlp(self.post_attention_layernorm(x), kernels), x)
+        return x + self.mlp(self.post_attention_layernorm(x), kernels)
 
 
 class TextEncoder(nn.Module):

@@ -7,7 +7,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from .attention import band_attention, band_mask, flash_attention, supports_flash_attention
+from .band import Band
+from .cuda_attention import flash_attention, supports_flash_attention
 from .plain_kernels import Kernels
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -134,8 +135,8 @@ class _Sequences:
     def _banded(self, kernels: Kernels, window: int, dropout: float) -> Attend:
         # Sequences are laid further apart than the window, so distance alone keeps them separate.
         gaps = (self.offsets == 0).cumsum(0) * (int(self.offsets.max()) + window + 1)
-        mask = band_mask(self._to_device(self.offsets + gaps), window)
-        return lambda q, k, v: band_attention(kernels, q, k, v, mask.to(q.device), window, dropout)
+        band = Band(self._to_device(self.offsets + gaps), window)
+        return lambda q, k, v: kernels.band_attention(q, k, v, band, dropout)
 
 
 class DenseLayout:
