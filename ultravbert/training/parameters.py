@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
-from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
 from ultravbert.checkpoints.assemble import ADDED_TOKENS
 from ultravbert.modeling_ultravbert import UltraVBertForMaskedLM
 
+from .fused_lora import FusedLora
 from .recipe import Adapters, Recipe
 
 
@@ -51,12 +51,9 @@ def add_adapters(model: nn.Module, parts: Sequence[nn.Module], settings: Adapter
         use_dora=settings.method == "dora",
         target_modules=[name for name, layer in model.named_modules() if layer in layers],
     )
-    adapted = get_peft_model(model, config)
-    for layer in model.modules():
-        # Autocast would only narrow the input again. DoRA needs the cast, to take its norms in float32.
-        if isinstance(layer, LoraLayer) and not config.use_dora:
-            layer.cast_input_dtype_enabled = False
-    return adapted
+    if not config.use_dora:
+        config._register_custom_module({nn.Linear: FusedLora})
+    return get_peft_model(model, config)
 
 
 def narrow_frozen(model: nn.Module) -> None:
