@@ -3,6 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from transformers import PrinterCallback
 from ultravbert import Retriever, finetune
 from ultravbert.retrieval.scoring import maxsim
 
-from .measure import Row, interleave, seconds
+from .measure import Row, interleave
 from .subjects import Subjects
 
 _PAIRS = 6
@@ -73,9 +74,16 @@ def finetuning(subjects: Subjects) -> Iterator[Row]:
         for number, page in enumerate(pages):
             page.save(output / f"{number}.png")
         (output / "q.csv").write_text("query,file\n" + "".join(f"{q},{n}.png\n" for n, q in enumerate(queries)))
-        peer = seconds(lambda: theirs(output))
-        ours = seconds(lambda: finetune(output / "q.csv", folder, output / "ours", batch_size=_PAIRS, held_out=0))
-    yield Row(f"fine-tuning Col, 3 epochs of {_PAIRS} pages at 1,024 px", [peer], [ours], note=subjects.against)
+        names = map(str, itertools.count())
+
+        def ours(tokens: int | None) -> None:
+            options = {"batch_size": _PAIRS, "held_out": 0, "mini_batch_tokens": tokens}
+            finetune(output / "q.csv", folder, output / next(names), **options)  # type: ignore[arg-type]
+
+        works = partial(theirs, output), partial(ours, None), partial(ours, 16_384)
+        peer, default, one_pass = interleave(subjects.rounds, *works)
+    yield Row(f"fine-tuning Col, 3 epochs of {_PAIRS} pages at 1,024 px", peer, default, note=subjects.against)
+    yield Row("the same, with the batch in one pass as the peer has it", peer, one_pass)
 
 
 def scoring(subjects: Subjects) -> Iterator[Row]:

@@ -80,8 +80,8 @@ def test_from_chance_to_near_perfect(tiny_run, command, tmp_path, kind):
 
 
 @KINDS
-@pytest.mark.parametrize("widths", [[32], [32, 8]])
-def test_the_cached_loss_gives_the_librarys_uncached_gradient(store, kind, widths):
+@pytest.mark.parametrize(("widths", "tokens"), [([32], 50), ([32, 8], 50), ([32, 8], 10_000)])
+def test_the_cached_loss_gives_the_librarys_uncached_gradient(store, kind, widths, tokens):
     store = store(kind)
     pipeline = store.retriever.pipeline
     features, roles = collate(
@@ -96,7 +96,10 @@ def test_the_cached_loss_gives_the_librarys_uncached_gradient(store, kind, width
             [value.detach()[None], *(p.grad.flatten() for p in pipeline.parameters() if p.grad is not None)]
         )
 
-    cached = gradient(contrastive.retrieval_loss(pipeline, 0.05, widths, mini_batch_tokens=50))
+    passes = []
+    pipeline.register_forward_hook(lambda *_: passes.append(1))
+    cached = gradient(contrastive.retrieval_loss(pipeline, 0.05, widths, tokens))
+    assert len(passes) == 2 if tokens > 50 else len(passes) > 4
     if kind == "col":
         pipeline.similarity_fn_name = "meanmaxsim"
         plain, matryoshka = MultiVectorMultipleNegativesRankingLoss, contrastive.MultiVectorMatryoshkaLoss

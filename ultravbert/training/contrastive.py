@@ -4,6 +4,7 @@ Each page of a batch is encoded once, however many queries it answers, and is ne
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -61,7 +62,28 @@ def _finish(loss: Tensor, with_backward: bool) -> Tensor:
     return loss.detach() if with_backward else loss
 
 
-class _ColLoss(CachedMultiVectorMultipleNegativesRankingLoss):
+class _KeepsLonePass:
+    """Where the queries, or the pages, fit in one mini-batch, its graph is kept and not computed a second time."""
+
+    @cached_property
+    def _kept(self) -> dict[Tensor, Any]:
+        return {}
+
+    def embed_minibatch(
+        self, sentence_feature: dict[str, Tensor], begin: int, end: int, with_grad: bool, **random_state: Any
+    ) -> Any:
+        ids = sentence_feature["input_ids"]
+        if with_grad and ids in self._kept:
+            return self._kept.pop(ids)
+        # Several processes decide in the second pass when gradients are exchanged.
+        keep = random_state["copy_random_state"] and end - begin == len(ids) and not torch.distributed.is_initialized()
+        result = super().embed_minibatch(sentence_feature, begin, end, with_grad or keep, **random_state)  # type: ignore[misc]
+        if keep:
+            self._kept[ids] = result
+        return result
+
+
+class _ColLoss(_KeepsLonePass, CachedMultiVectorMultipleNegativesRankingLoss):
     def forward(self, sentence_features: Iterable[dict[str, Tensor]], labels: Tensor | None = None) -> Tensor:
         self.roles = labels
         return super().forward(sentence_features, labels)
@@ -75,7 +97,7 @@ class _ColLoss(CachedMultiVectorMultipleNegativesRankingLoss):
         return _finish(contrastive(scores, self.roles, 1 / self.scale), with_backward)
 
 
-class _BiLoss(CachedMultipleNegativesRankingLoss):
+class _BiLoss(_KeepsLonePass, CachedMultipleNegativesRankingLoss):
     def calculate_loss(
         self, reps: list[list[Tensor]], labels: Tensor | None = None, *, with_backward: bool = False
     ) -> Tensor:
