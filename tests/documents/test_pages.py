@@ -4,10 +4,11 @@ from PIL import Image, TiffImagePlugin
 from reportlab.lib.pdfencrypt import StandardEncryption
 from reportlab.pdfgen.canvas import Canvas
 
-from tests.support import awkward, models
+from tests.support import awkward, documents, models
 from tests.support.processes import EXAMPLE
 from ultravbert import load_pages
-from ultravbert.documents.pages import list_pages
+from ultravbert.documents import pages as pages_module
+from ultravbert.documents.pages import list_pages, page_texts
 from ultravbert.tiling import Tiling
 
 
@@ -115,3 +116,11 @@ def test_pages_are_decoded_only_when_asked_for(tmp_path):
     assert next(pages).size == (9, 9)
     with pytest.raises(ValueError, match="truncated"):
         next(pages)
+
+
+def test_a_long_file_is_not_opened_for_each_pages_text(tmp_path, monkeypatch):
+    texts, opened, open_document = [f"page {number}" for number in range(300)], [], pages_module.open_document
+    files = [documents.write_pdf(tmp_path / "long.pdf", texts), documents.write_pdf(tmp_path / "short.pdf", ["end"])]
+    pages = list_pages(files)
+    monkeypatch.setattr(pages_module, "open_document", lambda *given: opened.append(1) or open_document(*given))
+    assert list(page_texts(pages)) == [*texts, "end"] and len(opened) == 4

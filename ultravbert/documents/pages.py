@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import batched, groupby
 from pathlib import Path
 
 from PIL import Image
@@ -17,6 +18,8 @@ from .text_layer import clean_text
 
 type Document = PdfDocument | RasterDocument
 """Its methods count pages from 0. Everything that a user sees counts them from 1."""
+
+_TEXTS_PER_OPENING = 128
 
 
 def open_document(path: str | os.PathLike[str], password: str | None = None) -> Document:
@@ -77,8 +80,16 @@ class Page:
 
     def text(self, password: str | None = None) -> str:
         """The text layer on one line, which is empty for a scan."""
-        with closing(open_document(self.path, password)) as document:
-            return clean_text(document.text(self.number - 1))
+        [text] = page_texts([self], password)
+        return text
+
+
+def page_texts(pages: Iterable[Page], password: str | None = None) -> Iterator[str]:
+    """Each page's ``text``. Neighbours share an opening of their file, which takes time in proportion to its length."""
+    for path, run in groupby(pages, key=lambda page: page.path):
+        for some in batched(run, _TEXTS_PER_OPENING, strict=False):
+            with closing(open_document(path, password)) as document:
+                yield from (clean_text(document.text(page.number - 1)) for page in some)
 
 
 def list_pages(files: Iterable[Path], pages: str | int | None = None, password: str | None = None) -> list[Page]:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ultravbert.documents.folders import PDF, find_documents
-from ultravbert.documents.pages import list_pages
+from ultravbert.documents.pages import list_pages, page_texts
 from ultravbert.documents.text_layer import random_span
 
 from .collection import Collection
@@ -18,7 +18,7 @@ _TRIES = 5
 def queries_from_pdfs(folder: Path, per_page: int, seed: int) -> Collection:
     """Up to ``per_page`` queries for each page. Words that are on several pages, such as a heading, make none."""
     pages = list_pages(find_documents(folder, PDF))
-    texts = [page.text().split() for page in pages]
+    texts = [text.split() for text in page_texts(pages)]
     candidates = [_candidates(words, per_page * _TRIES, random.Random(f"{seed}/{words}")) for words in texts]
 
     found_on: dict[tuple[str, ...], set[int]] = {_key(span): set() for spans in candidates for span in spans}

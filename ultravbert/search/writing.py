@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 from torch import Tensor
 
-from ultravbert.documents.pages import Page
+from ultravbert.documents.pages import Page, page_texts
 from ultravbert.retrieval.retriever import Retriever
 
 from .changes import reason
@@ -104,9 +104,10 @@ def encode_files(
     on_progress(0, total)
 
     def contents(file: File, vectors: Iterator[Tensor], ahead: deque[Page]) -> Iterator[dict[str, Any]]:
+        texts = page_texts(list(islice(ahead, file.pages)), password)
         for _ in range(file.pages):
             try:
-                found, text = next(vectors), ahead[0].text(password)
+                found, text = next(vectors), next(texts)
             except (OSError, ValueError) as error:
                 raise _UnreadablePageError from error
             number = ahead.popleft().number
