@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, settings  # noqa: E402
 import ultravbert  # noqa: E402
 from tests.support import models  # noqa: E402
 from tests.support.hub import serve_hub  # noqa: E402
+from ultravbert.checkpoints.retrievers import projection_of  # noqa: E402
 from ultravbert.cli import main  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -67,7 +68,7 @@ def retrievers(checkpoint, tmp_path_factory):
     folders = {kind: tmp_path_factory.mktemp(kind) for kind in ("col", "bi")}
     for kind, folder in folders.items():
         retriever = ultravbert.Retriever.from_pretrained(checkpoint, kind=kind, precision="float32")
-        models.randomize(retriever.pipeline[1])
+        models.randomize(projection_of(retriever.pipeline))
         retriever.save_pretrained(folder)
     return folders
 

@@ -14,6 +14,7 @@ from tests.support import models
 from tests.support.documents import prose, write_pdf
 from tests.support.processes import BIN, run
 from ultravbert.documents.pages import list_pages
+from ultravbert.retrieval.inputs import Preprocessor
 from ultravbert.tiling import Tiling
 from ultravbert.training import contrastive
 from ultravbert.training.feature_cache import FeatureCache
@@ -181,3 +182,12 @@ def test_turning_the_projection_keeps_the_scores_and_puts_the_most_first(store):
     new_scores, new_share = measure()
     models.assert_close(new_scores, scores)
     assert new_share > 2 * share
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+def test_the_query_padding_is_saved_and_outlasts_a_change_of_kind(pdfs, checkpoint, tmp_path, padding):
+    ultravbert.finetune(pdfs, checkpoint, tmp_path / "out", epochs=0.1, query_padding=padding, held_out=0)
+    for kind in ("col", "bi"):
+        retriever = ultravbert.Retriever.from_pretrained(tmp_path / "out", kind=kind)
+        [ids] = Preprocessor(retriever.pipeline, "query")(["oak"])["input_ids"]
+        assert retriever.processor.decode(ids[1:]) == "oak" + "<end_of_utterance>" * padding

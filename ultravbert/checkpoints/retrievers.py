@@ -25,7 +25,7 @@ type Pipeline = Any
 """A ``MultiVectorEncoder`` or a ``SentenceTransformer``."""
 
 # sentence-transformers passes ``task``, and sends a prompt as a system message.
-TEMPLATE = """\
+_TEMPLATE = """\
 {%- for message in messages -%}
     {%- set parts = [{'type': 'text', 'text': message['content']}] if message['content'] is string
         else message['content'] -%}
@@ -35,7 +35,7 @@ TEMPLATE = """\
         {{- 'User:' + '<image>' * images | length + (text or 'Describe the image.') -}}
         {{- '<end_of_utterance>\\nAssistant:' -}}
     {%- else -%}
-        {{- text + ('<end_of_utterance>' * 10 if loop.last and task != 'document' else '') -}}
+        {{- text + ('<end_of_utterance>' * QUERY_PADDING if loop.last and task != 'document' else '') -}}
     {%- endif -%}
 {%- endfor -%}
 """
@@ -106,21 +106,30 @@ def open_pipeline(folder: Path, kind: Kind, model_options: dict[str, Any]) -> Pi
             modules = [backbone, *_new_head(kind, backbone.get_embedding_dimension())]
             pipeline = pipeline_class(modules=modules, device="cpu", local_files_only=True)
     if retriever_kind(folder) is None or "task" not in pipeline[0].processor.chat_template:
-        pipeline[0].processor.chat_template = TEMPLATE
+        set_prompts(pipeline)
     # A repo that lists no modalities is taken by the library for a text model.
     message = {"method": "forward", "method_output_name": "last_hidden_state", "format": "structured"}
     pipeline[0].modality_config = {"image": message, "message": message} | pipeline[0].modality_config
     return pipeline.eval()
 
 
+def set_prompts(pipeline: Pipeline, query_padding: int = 10) -> None:
+    """The released retrievers' prompts, in which ``query_padding`` tokens follow a query."""
+    pipeline[0].processor.chat_template = _TEMPLATE.replace("QUERY_PADDING", str(query_padding))
+
+
 def _new_head(kind: Kind, width: int) -> list[torch.nn.Module]:
-    if kind == "bi":
-        return [Pooling(width, "mean"), Normalize()]
-    tokens = "token_embeddings"
+    vectors = "sentence_embedding" if kind == "bi" else "token_embeddings"
     # The identity keeps what the encoder already knows about which tokens are alike.
     start = {"init_weight": torch.eye(width), "init_bias": torch.zeros(width)}
-    projection = Dense(width, width, activation_function=None, module_input_name=tokens, **start)
-    return [projection, MultiVectorMask(), Normalize(module_input_name=tokens)]
+    projection = Dense(width, width, activation_function=None, module_input_name=vectors, **start)
+    middle = [Pooling(width, "mean"), projection] if kind == "bi" else [projection, MultiVectorMask()]
+    return [*middle, Normalize(module_input_name=vectors)]
+
+
+def projection_of(pipeline: Pipeline) -> torch.nn.Linear:
+    """Of a head that was made here."""
+    return next(module.linear for module in pipeline if isinstance(module, Dense))
 
 
 def save_pipeline(pipeline: Pipeline, folder: Path, repo: str, about: str | None = None) -> None:

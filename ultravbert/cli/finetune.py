@@ -23,6 +23,7 @@ def finetune(
     hard_negatives: Annotated[int, typer.Option(min=0, help="Wrong pages to mine for each query.")] = 0,
     queries_per_page: Annotated[int, typer.Option(min=1, help="Taken from the text layer, for a folder.")] = 16,
     group: Annotated[int, typer.Option(min=1, help="Queries of one page that share a batch.")] = 4,
+    query_padding: Annotated[int | None, typer.Option(min=0, help="Tokens added to each query.")] = None,
     held_out: Annotated[float, typer.Option(min=0, max=0.5, help="The share of queries kept for the scores.")] = 0.1,
     longest_edge: LongestEdge = None,
     split: Split = None,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ultravbert.checkpoints.loading import find_checkpoint
-from ultravbert.checkpoints.retrievers import Kind, retriever_kind, save_pipeline
+from ultravbert.checkpoints.retrievers import Kind, projection_of, retriever_kind, save_pipeline, set_prompts
 from ultravbert.retrieval.collection import Collection
 from ultravbert.retrieval.data import load_collection
 from ultravbert.retrieval.evaluation import score_stream
@@ -77,6 +77,8 @@ def finetune(
             start, kind=kind, device=str(device), precision="float32", longest_edge=settings.longest_edge
         )
         pipeline, encoder = retriever.pipeline, retriever.pipeline[0].model
+        if settings.query_padding is not None:
+            set_prompts(pipeline, settings.query_padding)
         widths = sorted({*(settings.widths or (w for w in _MATRYOSHKA_WIDTHS if w < retriever.width)), retriever.width})
         tokens = mini_batch_tokens or tokens_per_pass(device)
         loss = retrieval_loss(pipeline, settings.temperature, widths, tokens)
@@ -108,8 +110,8 @@ def finetune(
         after = _held_out_metrics(store, held_out, candidates)
 
         if processes().is_main_process:
-            if kind == "col" and retriever_kind(start) != "col":
-                turn(pipeline[1].linear, principal_axes(store, pairs))
+            if retriever_kind(start) != kind:
+                turn(projection_of(pipeline), principal_axes(store, pairs))
             trainer.accelerator.unwrap_model(pipeline, keep_fp32_wrapper=False).float()
             adapted.merge_and_unload()
             about = (

@@ -33,6 +33,7 @@ class Finetuning:
     hard_negatives: int = 0
     queries_per_page: int = 16
     group: int = 4
+    query_padding: int | None = None
     held_out: float = 0.1
     longest_edge: int | None = None
     split: str | None = None

@@ -1,4 +1,4 @@
-"""Turning a Col projection so that its first dimensions carry the most. Scores at full width do not change.
+"""Turning a projection so that its first dimensions carry the most. Scores at full width do not change.
 
 A short training leaves a new projection far from Matryoshka order, on which narrow vectors and the index rely.
 """
