@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ultravbert.retrieval.scoring import maxsim, narrow
+from ultravbert.retrieval.scoring import narrow
 
 # The step of the best even quantiser of a standard normal, by bits (Max, 1960).
 _STEPS = {4: 0.335, 8: 0.031}
@@ -53,28 +53,32 @@ class Codec:
         packed = torch.as_tensor(sum(plane << self.bits * number for number, plane in enumerate(planes)))
         return b"".join(part.numpy().tobytes() for part in (mean, scales.half(), packed))
 
-    def _unpack(self, pages: Sequence[bytes]) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """The pages' means, and each page's residuals, still mixed."""
+    def _products(self, mixed: Tensor, pages: Sequence[bytes]) -> tuple[Tensor, Tensor, np.ndarray]:
+        """Of each row of ``mixed`` with the residual of every token; the pages' means; where their tokens start."""
         counts = [(len(page) - 2 * self.width) // self.token_bytes for page in pages]
         halves = [np.frombuffer(page, "<f2", self.width + count) for page, count in zip(pages, counts, strict=True)]
         codes = [np.frombuffer(page, np.uint8, offset=each.nbytes) for page, each in zip(pages, halves, strict=True)]
-        packed = torch.from_numpy(np.concatenate(codes)).view(sum(counts), -1)
-        levels = packed if self.bits == 8 else torch.cat([packed & 15, packed >> 4], dim=1)
-        scales = torch.from_numpy(np.concatenate([each[self.width :] for each in halves])).float()
-        residuals = levels.float().sub_((2**self.bits - 1) / 2).mul_(scales[:, None])
-        return torch.from_numpy(np.stack([each[: self.width] for each in halves])).float(), residuals.split(counts)
+        packed, top = torch.from_numpy(np.concatenate(codes)).view(sum(counts), -1), 2**self.bits - 1
+        # Shifts, centring and scales are applied to the products, which are far fewer than the levels.
+        products = -top / 2 * mixed.sum(dim=1, keepdim=True)
+        for shift, plane in zip(range(0, 8, self.bits), mixed.chunk(8 // self.bits, dim=1), strict=True):
+            products = products.addmm(plane / 2**shift, (packed & (top << shift)).float().T)
+        products *= torch.from_numpy(np.concatenate([each[self.width :] for each in halves])).float()
+        means = torch.from_numpy(np.stack([each[: self.width] for each in halves])).float()
+        return products, means, np.cumsum([0, *counts[:-1]])
 
     def decode(self, stored: bytes) -> Tensor:
-        means, [residuals] = self._unpack([stored])
-        return residuals @ self._mixing + means
+        residuals, means, _ = self._products(self._mixing, [stored])
+        return residuals.T + means
 
     def score(self, query: Tensor, pages: Sequence[bytes]) -> Tensor:
         """(pages,): the MaxSim of a (tokens, width) query. The query is mixed, so that the pages need no unmixing."""
         query, scores = query.float(), []
         mixed, total = query @ self._mixing, query.sum(dim=0)
         for group in batched(pages, _PAGES_AT_A_TIME, strict=False):
-            means, residuals = self._unpack(group)
-            scores.append(maxsim([mixed], residuals)[0] + means @ total)
+            products, means, starts = self._products(mixed, group)
+            best = torch.from_numpy(np.maximum.reduceat(products.numpy(), starts, axis=1))
+            scores.append(best.sum(dim=0) + means @ total)
         return torch.cat(scores)
 
     def sketch(self, vectors: Tensor) -> np.ndarray:
