@@ -82,12 +82,14 @@ class Collection:
 
     def time_peer(self) -> list[float]:
         everything = list(itertools.islice(itertools.cycle(self.sample), len(self.store)))
-        return [seconds(partial(their_maxsim, [query], everything)) for query in self.queries[:ROUNDS]]
+        # One query takes it minutes on a large collection.
+        rounds = ROUNDS if len(everything) <= MOST_CANDIDATES else 1
+        return [seconds(partial(their_maxsim, [query], everything)) for query in self.queries[:rounds]]
 
     def report(self, answers: list[dict[int, int]], peer: list[float], candidates: int | None) -> Row:
         size, exact, best = len(self.store), torch.cat(self.exact, dim=1), partial(self.best, candidates=candidates)
         found = list(map(best, self.queries))
-        ours = [seconds(partial(best, query)) for query in self.queries[:ROUNDS]]
+        ours = [seconds(partial(best, query)) for query in self.queries]
 
         def recall(scores: Tensor, top: int) -> float:
             wanted = scores.topk(top).indices.tolist()
@@ -101,9 +103,11 @@ class Collection:
         note = (
             f"finds {recall(exact, 1):.2f} of the exact best pages, {recall(exact, 10):.2f} of the exact top 10 and "
             f"{recall(torch.cat(self.coded, dim=1), 10):.2f} of the codes' top 10; nDCG@5 "
-            f"{got:.3f} against {ideal:.3f}; {stored / size / 1000:.1f} KB a page"
+            f"{got:.3f} against {ideal:.3f}; {stored / size / 1000:.1f} KB a page; "
+            f"the median of all {len(ours)} queries is {statistics.median(ours):.2f} s"
         )
-        return Row(f"a warm query over {size:,} pages, {candidates or 'default'} candidates", peer, ours, note=note)
+        work = f"a warm query over {size:,} pages, {candidates or 'default'} candidates"
+        return Row(work, peer, ours[: len(peer)], note=note)
 
 
 def main(pdfs: Path, sizes: list[int], work: Path = Path("starter-work")) -> None:
