@@ -7,6 +7,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 import torch
+from lancedb.table import LanceTable
 
 from tests.support import models
 from tests.support.documents import prose, write_pdf
@@ -172,6 +173,13 @@ def test_candidates_come_from_the_engines_clusters(tmp_path, retrievers, monkeyp
     monkeypatch.setattr(store, "_PARTITION_TOKENS", 128)
     index = Index(tmp_path / "index", retrievers["col"], longest_edge=64)
     (tmp_path / "docs").mkdir()
+    extended, optimize = [], LanceTable.optimize
+
+    def watched_optimize(table, **options):
+        extended.append({each.name for each in table.list_indices()} - {"text_idx"})
+        optimize(table, **options)
+
+    monkeypatch.setattr(LanceTable, "optimize", watched_optimize)
     for count, name in ((30, "sketch_30"), (40, "sketch_30"), (90, "sketch_90")):
         for seed in range(count):
             models.page(48, 48, seed).save(tmp_path / "docs" / f"{seed}.png")
@@ -180,6 +188,8 @@ def test_candidates_come_from_the_engines_clusters(tmp_path, retrievers, monkeyp
         wanted = tmp_path / "docs" / f"{count - 1}.png"
         [vectors] = index.retriever.encode_document(wanted)
         assert ranking.by_vectors(index.store, vectors, 1, candidates=8)[0].file == wanted
+    # Clusters that are about to be replaced get no more pages.
+    assert extended == [set(), {"sketch_30"}, set()]
     with pytest.raises(ValueError, match="candidates is from 1"):
         index.search("oak", candidates=0)
 

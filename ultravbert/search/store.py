@@ -162,6 +162,7 @@ class Store:
         try:
             # The engine warns that readers of the removed versions will fail; ours try again.
             with self._writing(), warnings.catch_warnings(action="ignore", category=UserWarning):
+                self._drop_outgrown_clusters()
                 self.table.optimize(
                     cleanup_older_than=_REMOTE_GRACE if self.folder is None else timedelta(0),
                     # Under the lock, whatever belongs to no version is left over from a writer that was killed.
@@ -175,19 +176,25 @@ class Store:
             if "conflict" not in str(error).lower():
                 raise
 
+    def _index_names(self) -> dict[str, str]:
+        return {index.columns[0]: index.name for index in self.table.list_indices()}
+
+    def _drop_outgrown_clusters(self) -> None:
+        """The engine would split them at great cost, only for them to be replaced."""
+        # The name holds how many pages the clusters were learnt from.
+        name = self._index_names().get("sketch")
+        if name and self.table.count_rows() >= 3 * int(name.rpartition("_")[2]):
+            self.table.drop_index(name)
+
     def _build_indexes(self) -> None:
-        names, pages = {index.columns[0]: index.name for index in self.table.list_indices()}, self.table.count_rows()
+        names, pages = self._index_names(), self.table.count_rows()
         if "text" not in names:
             self.table.create_index("text", config=FTS())
-        # The name holds how many pages the clusters were learnt from.
-        learnt_from = int(names.get("sketch", "0").rpartition("_")[2])
-        if "sketch" in self.schema.names and pages >= max(_PAGES_BEFORE_CLUSTERING, 3 * learnt_from):
+        if "sketch" in self.schema.names and "sketch" not in names and pages >= _PAGES_BEFORE_CLUSTERING:
             sample = self.table.search().select(["sketch"]).limit(256).to_arrow()["sketch"].combine_chunks()
             tokens = pages * len(sample.flatten()) // len(sample)
             partitions = max(1, min(tokens // _PARTITION_TOKENS, int(tokens**0.5)))
             config = IvfRq("cosine", partitions, num_bits=3, max_iterations=10, sample_rate=64)
-            if learnt_from:
-                self.table.drop_index(names["sketch"])
             self.table.create_index("sketch", config=config, name=f"sketch_{pages}")
 
     def nearest(self, query: np.ndarray, count: int, columns: Sequence[str]) -> list[dict[str, Any]]:
