@@ -188,6 +188,12 @@ def test_candidates_come_from_the_engines_clusters(tmp_path, retrievers, monkeyp
         wanted = tmp_path / "docs" / f"{count - 1}.png"
         [vectors] = index.retriever.encode_document(wanted)
         assert ranking.by_vectors(index.store, vectors, 1, candidates=8)[0].file == wanted
+    # More candidates come from more clusters.
+    monkeypatch.setattr(store, "_FEWEST_PROBES", 1)
+    monkeypatch.setattr(store, "_CANDIDATES_A_PROBE", 10_000)
+    tokens = vectors[:, None, : index.settings.sketch_width].float().numpy()
+    few, many = (min(len(index.store.nearest(each, count, ["id"])) for each in tokens) for count in (10**4, 10**6))
+    assert few < many == 90
     # Clusters that are about to be replaced get no more pages.
     assert extended == [set(), {"sketch_30"}, set()]
     with pytest.raises(ValueError, match="candidates is from 1"):

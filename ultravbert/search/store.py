@@ -23,6 +23,8 @@ _SETTINGS_KEY = b"ultravbert"
 # Below this the engine scans every sketch in a few milliseconds.
 _PAGES_BEFORE_CLUSTERING = 1000
 _PARTITION_TOKENS = 4096
+# The engine's own 20 clusters for each query token are too few of a large collection's.
+_FEWEST_PROBES, _CANDIDATES_A_PROBE = 20, 16
 _FRAGMENT_PAGES = 2048
 # On object storage nothing keeps other writers out, so the versions that they may be reading are kept for a while.
 _REMOTE_GRACE = timedelta(hours=1)
@@ -201,6 +203,7 @@ class Store:
         """Pages by their sketches, or for a Bi model by their vectors."""
         column = "vector" if "vector" in self.schema.names else "sketch"
         search = self.table.search(query, vector_column_name=column).distance_type("cosine")
+        search = search.nprobes(max(_FEWEST_PROBES, count // _CANDIDATES_A_PROBE))
         return self._read(search.select([*columns, "_distance"]).limit(count).to_list)
 
     def first(self, count: int, columns: Sequence[str]) -> list[dict[str, Any]]:
