@@ -32,10 +32,10 @@ def main(name: str, run: Path) -> None:
             vocabulary = load_processor(Path(settings["model"])).tokenizer.get_vocab()
             ids = sorted({vocabulary[token] for token in (*ADDED_TOKENS, *settings["extra_tokens"])})
             adapter |= {f"{layer}.weight:rows": tensor.bfloat16(), f"{layer}.weight:ids": torch.tensor(ids)}
-    if name == "col":
-        # From the result, as the projection is turned after the last checkpoint.
-        projection = load_file(run.with_suffix("") / "1_Dense" / "model.safetensors")
-        adapter |= {f"1.{key}:whole": tensor.bfloat16() for key, tensor in projection.items()}
+    # From the result, as a retriever's projection is turned after the last checkpoint.
+    for file in run.with_suffix("").glob("?_Dense/model.safetensors"):
+        place = file.parent.name[0]
+        adapter |= {f"{place}.{key}:whole": tensor.bfloat16() for key, tensor in load_file(file).items()}
     (ADAPTERS / f"{name}.safetensors").write_bytes(save(adapter))
 
 

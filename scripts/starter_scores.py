@@ -137,11 +137,11 @@ def compression(trial: Trial, queries: list[Tensor], pages: list[Tensor], bm25: 
 
 def main(
     pdfs: Path,
-    parts: Annotated[list[str], typer.Argument(help="Any of fill, col, scans, int8, parent.")],
+    parts: Annotated[list[str], typer.Argument(help="Any of fill, col, bi, scans, int8, parent.")],
     work: Path = Path("starter-work"),
     base: str = "starter-base",
     col: str = "starter-col",
-    bi: Annotated[str | None, typer.Option(help="A Bi retriever to score too.")] = None,
+    bi: str = "starter-bi",
 ) -> None:
     trial, cache, parent = Trial(pdfs, work / "pages"), work / "features", str(work / "parent")
     print(f"{trial.phrases} phrases and {len(trial.queries) - trial.phrases} questions, among {len(trial.pages)} pages")
@@ -158,7 +158,7 @@ def main(
                 f"fill, {'wrong' if wrong else 'right'} page: {fill_accuracy(base, trial.own, cache, wrong)}",
                 flush=True,
             )
-    if bi is not None:
+    if "bi" in parts:
         run("Bi", bi)
     if {"col", "scans", "int8"} & set(parts):
         retriever, queries, pages = run("Col", col)

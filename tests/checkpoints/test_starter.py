@@ -110,11 +110,12 @@ def test_it_fills_masks_from_the_page(starter, pages):
     assert sum(correct(0)) >= 9 and sum(correct(1)) <= 1
 
 
-def test_it_finds_the_page(pages):
-    retriever = ultravbert.Retriever.from_pretrained("starter", longest_edge=512)
+@pytest.mark.parametrize(("kind", "floor"), [("col", 4), ("bi", 3)])
+def test_it_finds_the_page(pages, kind, floor):
+    retriever = ultravbert.Retriever.from_pretrained("starter", kind=kind, longest_edge=512)
     queries = retriever.encode_query([f"{who} keeps a {what}" for who, what, _ in FILLINGS])
     found = retriever.similarity(queries, retriever.encode_document(pages)).argmax(dim=1)
-    assert found.tolist() == [0, 1, 2, 3]
+    assert (found == torch.arange(4)).sum() >= floor
 
 
 def test_the_adapters_are_small():

@@ -12,14 +12,13 @@ from ultravbert.modeling_ultravbert import UltraVBertPreTrainedModel
 from ultravbert.processing_ultravbert import UltraVBertProcessor
 
 from .folders import UnreachableModelError, fetch, read_config, reading_weights, weight_files
-from .starter import KINDS, STARTER, starter_checkpoint
+from .starter import KINDS, STARTER, StarterKind, starter_checkpoint
 
 
-def find_checkpoint(name: str | os.PathLike[str], wanted: str = "base") -> Path:
+def find_checkpoint(name: str | os.PathLike[str], wanted: StarterKind = "base") -> Path:
     """The local folder of a Hub name, a folder, ``starter``, or one kind of it such as ``starter-col``."""
     name = name if isinstance(name, str) else Path(name)
-    starters = {f"{STARTER}-{kind}": kind for kind in KINDS}
-    starters[STARTER] = starters.get(f"{STARTER}-{wanted}", "base")
+    starters = {STARTER: wanted} | {f"{STARTER}-{kind}": kind for kind in KINDS}
     try:
         folder = starter_checkpoint(starters[name]) if name in starters else fetch(name)
     except UnreachableModelError as error:

@@ -15,12 +15,12 @@ from ultravbert.remote_code import code_files
 
 from .assemble import recast_smolvlm, save_checkpoint
 from .folders import new_folder
-lazy from .retrievers import open_pipeline, save_pipeline
+lazy from .retrievers import open_pipeline, save_pipeline, set_prompts
 
-type StarterKind = Literal["base", "col"]
+type StarterKind = Literal["base", "col", "bi"]
 
 STARTER = "starter"
-KINDS: tuple[StarterKind, ...] = ("base", "col")
+KINDS: tuple[StarterKind, ...] = ("base", "col", "bi")
 PARENT = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PARENT_REVISION = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
 ADAPTERS = Path(__file__).with_name("starter_adapters")
@@ -28,7 +28,7 @@ LONGEST_EDGE = 1536
 
 
 def starter_checkpoint(kind: StarterKind = "base") -> Path:
-    """The folder of the masked-LM starter, or of its Col retriever. The first call downloads 0.5 GB."""
+    """The folder of the masked-LM starter, or of its Col or Bi retriever. The first call downloads 0.5 GB."""
     if kind not in KINDS:
         raise ValueError(f"kind is one of {', '.join(KINDS)}, not {kind!r}.")
     # The folder carries the code, so new code needs a new folder.
@@ -43,7 +43,7 @@ def starter_checkpoint(kind: StarterKind = "base") -> Path:
 
 
 def _build(kind: StarterKind, folder: Path) -> None:
-    """A retriever's adapter goes on top of the base's."""
+    """Each kind's adapter goes on top of those before it: Col was trained from the base, and Bi from Col."""
     about = (ADAPTERS / "card.md").read_text("utf-8").strip()
     config, tensors, tokenizer = recast_smolvlm(PARENT, PARENT_REVISION)
     merge_adapter(tensors, load_file(ADAPTERS / "base.safetensors"))
@@ -54,6 +54,10 @@ def _build(kind: StarterKind, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as scratch:
         save_checkpoint(config, tensors, tokenizer, Path(scratch), about, LONGEST_EDGE)
         pipeline = open_pipeline(Path(scratch), kind, {"dtype": torch.bfloat16})
+        set_prompts(pipeline, query_padding=0)
+        if kind == "bi":
+            col = load_file(ADAPTERS / "col.safetensors")
+            merge_adapter(pipeline.state_dict(), {key: col[key] for key in col if ".text_model." in key})
         merge_adapter(pipeline.state_dict(), load_file(ADAPTERS / f"{kind}.safetensors"))
         save_pipeline(pipeline, folder, folder.name, about)
 

@@ -25,5 +25,5 @@ Split = Annotated[str | None, typer.Option(help="Of a data set with several.")]
 Seed = Annotated[int, typer.Option(min=0)]
 IndexLocation = Annotated[str, typer.Option("--index", help="A folder, or an address such as s3://bucket/name.")]
 IndexModel = Annotated[
-    str | None, typer.Option(help="A Hub name, a folder or 'starter'. The default is the index's own.")
+    str | None, typer.Option(help="A Hub name, a folder, 'starter' or 'starter-bi'. The default is the index's own.")
 ]

@@ -47,7 +47,7 @@ class Retriever:
         precision: str = "auto",
         longest_edge: int | None = None,
     ) -> Self:
-        """Load a retriever from a Hub name, a folder or ``starter``. None of its repo's code is run.
+        """Load a retriever from a Hub name, a folder, ``starter`` or ``starter-bi``. None of its repo's code is run.
 
         Args:
             kind: ``"col"`` or ``"bi"``. A checkpoint that is not of this kind gets a new head, to be fine-tuned.
