@@ -100,7 +100,7 @@ class Index:
 
     def _check(self, own: Settings) -> None:
         recorded, advice = self.settings, "or index into a new place."
-        if own.fingerprint != recorded.fingerprint:
+        if (own.fingerprint, own.kind) != (recorded.fingerprint, recorded.kind):
             raise ValueError(
                 f"{self.store.location} holds the vectors of another model: {recorded.model}, as it was then. "
                 f"Give those weights as the model, {advice}"
