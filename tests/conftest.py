@@ -7,7 +7,7 @@ _modules = tempfile.TemporaryDirectory()
 os.environ["HF_MODULES_CACHE"] = _modules.name
 os.environ["HF_DATASETS_CACHE"] = f"{_modules.name}/datasets"
 # The tests run in two processes, whose thread pools would spin against each other.
-os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 import pytest  # noqa: E402
 import torch  # noqa: E402
