@@ -8,6 +8,8 @@ os.environ["HF_MODULES_CACHE"] = _modules.name
 os.environ["HF_DATASETS_CACHE"] = f"{_modules.name}/datasets"
 # The tests run in two processes, whose thread pools would spin against each other.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+# Long enough for a slow mirror. Machines that set it to years make httpcore2 overflow as it connects.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"
 
 import pytest  # noqa: E402
 import torch  # noqa: E402
