@@ -30,6 +30,7 @@ from ultravbert.search.writing import Writer, codec_of, vector_columns
 
 QUERIES, ROUNDS = 40, 3
 MOST_CANDIDATES = 10_000
+MOST_PAGES_STUDIED_IN_FULL = 10_000
 TILES_A_PAGE, TILE_TOKENS = 10, 68
 NOISE = 0.3
 PAGES_A_FILE = 500
@@ -83,7 +84,7 @@ class Collection:
     def time_peer(self) -> list[float]:
         everything = list(itertools.islice(itertools.cycle(self.sample), len(self.store)))
         # One query takes it minutes on a large collection.
-        rounds = ROUNDS if len(everything) <= MOST_CANDIDATES else 1
+        rounds = ROUNDS if len(everything) <= MOST_PAGES_STUDIED_IN_FULL else 1
         return [seconds(partial(their_maxsim, [query], everything)) for query in self.queries[:rounds]]
 
     def report(self, answers: list[dict[int, int]], peer: list[float], candidates: int | None) -> Row:
@@ -125,7 +126,7 @@ def main(pdfs: Path, sizes: list[int], work: Path = Path("starter-work")) -> Non
         for size in sizes:
             collection.grow_to(size)
             peer = collection.time_peer()
-            for candidates in (None, 256, MOST_CANDIDATES)[: 3 if size <= MOST_CANDIDATES else 1]:
+            for candidates in (None, 256, MOST_CANDIDATES)[: 3 if size <= MOST_PAGES_STUDIED_IN_FULL else 1]:
                 print(collection.report([trial.answers[number] for number in chosen], peer, candidates), flush=True)
 
 
