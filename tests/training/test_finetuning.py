@@ -69,7 +69,7 @@ def test_from_chance_to_near_perfect(tiny_run, command, tmp_path, kind):
         orders = rng.sample(list(itertools.permutations(turn.answer.split())), 16)
         lines += [f"zebra {' '.join(order)},{number}.png,1" for order in orders]
     (tmp_path / "q.csv").write_text("\n".join(lines))
-    options = ("--epochs", 8, "--batch-size", 64, "--group", 2, "--learning-rate", 1e-2, "--temperature", 0.05)
+    options = ("--epochs", 8, "--batch-size", 64, "--group", 2, "--learning-rate", 3e-3)
     output = command(
         "finetune", "q.csv", "--kind", kind, "--model", tiny_run, "--output", "out", "--precision", "float32", *options
     )
