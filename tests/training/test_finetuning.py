@@ -20,7 +20,7 @@ from ultravbert.training import contrastive
 from ultravbert.training.feature_cache import FeatureCache
 from ultravbert.training.page_store import PageStore
 from ultravbert.training.pair_batches import GroupedBatches, Pair, PairCollator, mine_negatives
-from ultravbert.training.principal_axes import principal_axes, turn
+from ultravbert.training.principal_axes import turn_projection
 from ultravbert.training.run_folder import AtomicCheckpoints
 from ultravbert.training.sources import words_example
 
@@ -178,10 +178,31 @@ def test_turning_the_projection_keeps_the_scores_and_puts_the_most_first(store):
         return store.retriever.similarity(queries, pages), torch.cat(pages)[:, :8].square().sum(dim=1).mean()
 
     scores, share = measure()
-    turn(store.retriever.pipeline[1].linear, principal_axes(store, pairs))
+    turn_projection(store, pairs)
     new_scores, new_share = measure()
     models.assert_close(new_scores, scores)
     assert new_share > 2 * share
+
+
+@KINDS
+def test_whitening_spreads_the_pages_apart_and_is_saved(pdfs, checkpoint, tmp_path, kind):
+    def likeness(whiten):
+        out = tmp_path / str(whiten)
+        ultravbert.finetune(pdfs, checkpoint, out, kind, epochs=0.1, held_out=0, whiten=whiten)
+        pages = ultravbert.Retriever.from_pretrained(out).vectors(list_pages([pdfs / "a.pdf"]))
+        vectors = torch.cat(list(pages)).float()
+        return (vectors @ vectors.T).mean()
+
+    assert 1 - likeness(True) > 1.25 * (1 - likeness(False))
+
+
+def test_a_head_that_cannot_be_whitened_is_refused_before_training(pdfs, retrievers, tmp_path):
+    retriever = ultravbert.Retriever.from_pretrained(retrievers["bi"])
+    retriever.pipeline[2].activation_function = torch.nn.Tanh()
+    retriever.save_pretrained(tmp_path / "tanh")
+    with pytest.raises(ValueError, match="not one linear projection"):
+        ultravbert.finetune(pdfs, tmp_path / "tanh", tmp_path / "out", "bi", whiten=True)
+    assert not list(tmp_path.glob("out.run/checkpoint-*"))
 
 
 @pytest.mark.parametrize("padding", [0, 3])

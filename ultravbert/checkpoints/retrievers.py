@@ -128,8 +128,11 @@ def _new_head(kind: Kind, width: int) -> list[torch.nn.Module]:
 
 
 def projection_of(pipeline: Pipeline) -> torch.nn.Linear:
-    """Of a head that was made here."""
-    return next(module.linear for module in pipeline if isinstance(module, Dense))
+    """The one linear layer of a head like those that are made here."""
+    match [module for module in pipeline if isinstance(module, Dense)]:
+        case [Dense(activation_function=torch.nn.Identity(), use_residual=False) as dense]:
+            return dense.linear
+    raise ValueError("This retriever's head is not one linear projection, so it cannot be whitened.")
 
 
 def save_pipeline(pipeline: Pipeline, folder: Path, repo: str, about: str | None = None) -> None:

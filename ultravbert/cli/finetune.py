@@ -24,6 +24,7 @@ def finetune(
     queries_per_page: Annotated[int, typer.Option(min=1, help="Taken from the text layer, for a folder.")] = 16,
     group: Annotated[int, typer.Option(min=1, help="Queries of one page that share a batch.")] = 4,
     query_padding: Annotated[int | None, typer.Option(min=0, help="Tokens added to each query.")] = None,
+    whiten: Annotated[bool, typer.Option(help="Even out the dimensions at the end. It helps Bi.")] = False,
     held_out: Annotated[float, typer.Option(min=0, max=0.5, help="The share of queries kept for the scores.")] = 0.1,
     longest_edge: LongestEdge = None,
     split: Split = None,

@@ -26,7 +26,7 @@ from .page_store import PageStore
 from .pair_batches import Pair, mine_negatives
 from .pair_trainer import Finetuning, pair_trainer
 from .parameters import add_adapters, narrow_frozen
-from .principal_axes import principal_axes, turn
+from .principal_axes import turn_projection
 from .recipe import Adapters
 from .reporting import Reporter
 from .run_folder import checkpoint_to_resume, working_folder
@@ -52,6 +52,7 @@ def finetune(
     output: str | os.PathLike[str],
     kind: Kind = "col",
     *,
+    whiten: bool = False,
     mini_batch_tokens: int | None = None,
     save_every: int = 10,
     feature_cache: Path | None = None,
@@ -77,6 +78,9 @@ def finetune(
             start, kind=kind, device=str(device), precision="float32", longest_edge=settings.longest_edge
         )
         pipeline, encoder = retriever.pipeline, retriever.pipeline[0].model
+        if whiten:
+            # A head that has none is refused now, and not after the training.
+            projection_of(pipeline)
         if settings.query_padding is not None:
             set_prompts(pipeline, settings.query_padding)
         widths = sorted({*(settings.widths or (w for w in _MATRYOSHKA_WIDTHS if w < retriever.width)), retriever.width})
@@ -107,11 +111,11 @@ def finetune(
         with closing(Reporter(kind, work)) as reporter:
             reporter.attach(trainer)
             trainer.train(checkpoint and str(checkpoint))
+        if whiten or retriever_kind(start) != kind:
+            turn_projection(store, pairs, whiten)
         after = _held_out_metrics(store, held_out, candidates)
 
         if processes().is_main_process:
-            if retriever_kind(start) != kind:
-                turn(projection_of(pipeline), principal_axes(store, pairs))
             trainer.accelerator.unwrap_model(pipeline, keep_fp32_wrapper=False).float()
             adapted.merge_and_unload()
             about = (
