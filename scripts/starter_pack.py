@@ -10,12 +10,12 @@ from torch import Tensor
 
 from ultravbert.checkpoints.assemble import ADDED_TOKENS
 from ultravbert.checkpoints.loading import load_processor
-from ultravbert.checkpoints.starter import ADAPTERS
+from ultravbert.checkpoints.starter import ADAPTERS, KINDS
 from ultravbert.training.run_folder import TRAINED, checkpoints
 
 
 def main(name: str, run: Path) -> None:
-    """NAME is base, col or bi. RUN is the folder that holds the run's checkpoints."""
+    """NAME is the stage. RUN is the folder that holds the run's checkpoints."""
     latest = checkpoints(run)[-1]
     settings, adapter = json.loads((latest / "run.json").read_bytes())["settings"], dict[str, Tensor]()
     # Retrievers are trained with alpha equal to the rank.
@@ -32,8 +32,8 @@ def main(name: str, run: Path) -> None:
             vocabulary = load_processor(Path(settings["model"])).tokenizer.get_vocab()
             ids = sorted({vocabulary[token] for token in (*ADDED_TOKENS, *settings["extra_tokens"])})
             adapter |= {f"{layer}.weight:rows": tensor.bfloat16(), f"{layer}.weight:ids": torch.tensor(ids)}
-    # From the result, as a retriever's projection is turned after the last checkpoint.
-    for file in run.with_suffix("").glob("?_Dense/model.safetensors"):
+    # From the result, as a projection is turned after the last checkpoint. Only a kind's last stage needs one.
+    for file in run.with_suffix("").glob("?_Dense/model.safetensors") if name in KINDS else ():
         place = file.parent.name[0]
         adapter |= {f"{place}.{key}:whole": tensor.bfloat16() for key, tensor in load_file(file).items()}
     (ADAPTERS / f"{name}.safetensors").write_bytes(save(adapter))

@@ -25,6 +25,8 @@ PARENT = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PARENT_REVISION = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
 ADAPTERS = Path(__file__).with_name("starter_adapters")
 LONGEST_EDGE = 1536
+# The adapters that each retriever adds to the base, in the order in which they were trained.
+_STAGES = {"col": ("lines", "col"), "bi": ("lines", "bi")}
 
 
 def starter_checkpoint(kind: StarterKind = "base") -> Path:
@@ -43,7 +45,6 @@ def starter_checkpoint(kind: StarterKind = "base") -> Path:
 
 
 def _build(kind: StarterKind, folder: Path) -> None:
-    """Each kind's adapter goes on top of those before it: Col was trained from the base, and Bi from Col."""
     about = (ADAPTERS / "card.md").read_text("utf-8").strip()
     config, tensors, tokenizer = recast_smolvlm(PARENT, PARENT_REVISION)
     merge_adapter(tensors, load_file(ADAPTERS / "base.safetensors"))
@@ -55,10 +56,8 @@ def _build(kind: StarterKind, folder: Path) -> None:
         save_checkpoint(config, tensors, tokenizer, Path(scratch), about, LONGEST_EDGE)
         pipeline = open_pipeline(Path(scratch), kind, {"dtype": torch.bfloat16})
         set_prompts(pipeline, query_padding=0)
-        if kind == "bi":
-            col = load_file(ADAPTERS / "col.safetensors")
-            merge_adapter(pipeline.state_dict(), {key: col[key] for key in col if ".text_model." in key})
-        merge_adapter(pipeline.state_dict(), load_file(ADAPTERS / f"{kind}.safetensors"))
+        for stage in _STAGES[kind]:
+            merge_adapter(pipeline.state_dict(), load_file(ADAPTERS / f"{stage}.safetensors"))
         save_pipeline(pipeline, folder, folder.name, about)
 
 
