@@ -26,7 +26,7 @@ PARENT_REVISION = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
 ADAPTERS = Path(__file__).with_name("starter_adapters")
 LONGEST_EDGE = 1536
 # The adapters that each retriever adds to the base, in the order in which they were trained.
-_STAGES = {"col": ("lines", "col"), "bi": ("lines", "bi")}
+_STAGES = {"col": ("lines", "col"), "bi": ("lines", "phrases", "bi")}
 
 
 def starter_checkpoint(kind: StarterKind = "base") -> Path:
