@@ -12,7 +12,6 @@ import numpy as np
 import torch
 import typer
 from PIL import Image
-from sentence_transformers.multi_vector_encoder.modules import HierarchicalTokenPooling
 from torch import Tensor
 
 from ultravbert import Retriever, UltraVBertForMaskedLM
@@ -24,6 +23,7 @@ from ultravbert.retrieval.evaluation import bm25_scores
 from ultravbert.retrieval.inputs import PageSource
 from ultravbert.retrieval.mask_filling import masked_prompt
 from ultravbert.retrieval.metrics import ranking_metrics
+from ultravbert.retrieval.retriever import token_pooling
 from ultravbert.retrieval.scoring import maxsim, narrow
 from ultravbert.retrieval.text_queries import queries_from_pdfs
 from ultravbert.search.ranking import fuse
@@ -124,9 +124,9 @@ def compression(trial: Trial, queries: list[Tensor], pages: list[Tensor], bm25: 
             f"Col, {width} wide", maxsim(*([narrow(each, width) for each in side] for side in (queries, pages)))
         )
     for factor in (2, 4):
-        trial.report(f"Col, pooled by {factor}", maxsim(queries, HierarchicalTokenPooling(factor).pool(pages)))
+        trial.report(f"Col, pooled by {factor}", maxsim(queries, token_pooling(factor).pool(pages)))
     settings = Settings.new("", "", "col", LONGEST_EDGE, pages[0].shape[1])
-    codec, pooled = codec_of(settings), HierarchicalTokenPooling(max_tokens=settings.max_tokens).pool(pages)
+    codec, pooled = codec_of(settings), token_pooling(max_tokens=settings.max_tokens).pool(pages)
     stored = [codec.decode(codec.encode(narrow(page, settings.width))) for page in pooled]
     visual = maxsim([narrow(query, settings.width) for query in queries], stored)
     trial.report("Col, as an index stores it", visual)

@@ -30,6 +30,11 @@ type Vectors = Tensor | list[Tensor]
 _TEXT_BATCH = 32
 
 
+def token_pooling(factor: float = 1, max_tokens: int | None = None) -> HierarchicalTokenPooling:
+    # Vectors are pooled on the host, where the library has no kernel and would warn of that on every call.
+    return HierarchicalTokenPooling(factor, max_tokens=max_tokens, use_kernels=False)
+
+
 class Retriever:
     """Encodes queries and pages, and scores them. ``pipeline`` is the sentence-transformers model inside."""
 
@@ -121,9 +126,7 @@ class Retriever:
         """Lazily, the (vectors, width) of each text, image or page. A Bi model gives one vector."""
         if pool_factor != 1 and self.kind == "bi":
             raise ValueError("pool_factor is for Col models; a Bi model gives one vector a page.")
-        pooling = (
-            HierarchicalTokenPooling(pool_factor, max_tokens=max_tokens) if pool_factor != 1 or max_tokens else None
-        )
+        pooling = token_pooling(pool_factor, max_tokens) if pool_factor != 1 or max_tokens else None
         width = self.pipeline.truncate_dim if width is None else width
         narrow(torch.ones(self.width), width)
         prepare, compute = Preprocessor(self.pipeline, task, password), partial(self.forward, task=task)
